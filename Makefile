@@ -1,0 +1,35 @@
+# Each target sets up what it needs in .venv. ARGS reaches the command: make bench ARGS="acl --peers none"
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+SOURCES := $(sort $(shell find api codegen fusion operators runtime templates -type f -not -name '*.pyc'))
+
+.PHONY: demo test lint bench always
+
+demo: $(VENV)/with-core
+	$(BIN)/dynamic-fusion demo $(ARGS)
+
+test: $(VENV)/with-test
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# A strict editable install is a tree of links, one a file, which shows the folders to mypy and editors
+# as one package. It goes stale when a file comes or goes, so this list is rewritten only then.
+$(VENV)/sources: always | $(BIN)/pip
+	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
+
+$(VENV)/with-%: pyproject.toml $(VENV)/sources
+	$(BIN)/pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict \
+		--editable '.$(filter-out [core],[$*])'
+	@touch $@
