@@ -1,0 +1,1 @@
+"""Tensors, components and their grouping into kernels."""

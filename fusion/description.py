@@ -1,0 +1,128 @@
+"""All that planning and code generation know of a device."""
+
+from __future__ import annotations
+
+import enum
+import re
+
+import attrs
+import pyopencl as cl
+
+ARM_MATRIX_MULTIPLY = "cl_arm_matrix_multiply"
+IMAGE_FROM_BUFFER = "cl_khr_image2d_from_buffer"
+
+# NVIDIA's driver reports 48 KB, yet static arrays may fill what the chip gives one block.
+_NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+
+
+class GpuTarget(enum.Enum):
+    """The GPU whose heuristics apply: an Arm Mali model or architecture, or NONE for any other device."""
+
+    NONE = "none"
+    MIDGARD = "Midgard"
+    FIFTH_GENERATION = "fifth generation"
+    T600 = "T600"
+    T700 = "T700"
+    T800 = "T800"
+    G31 = "G31"
+    G51 = "G51"
+    G51BIG = "G51BIG"
+    G51LIT = "G51LIT"
+    G52 = "G52"
+    G52LIT = "G52LIT"
+    G71 = "G71"
+    G72 = "G72"
+    G76 = "G76"
+    G57 = "G57"
+    G68 = "G68"
+    G77 = "G77"
+    G78 = "G78"
+    G78AE = "G78AE"
+    G310 = "G310"
+    G510 = "G510"
+    G610 = "G610"
+    G710 = "G710"
+    G615 = "G615"
+    G715 = "G715"
+    G620 = "G620"
+    G720 = "G720"
+
+    @classmethod
+    def from_device_name(cls, name: str) -> GpuTarget:
+        """The target that a device's name, such as "Mali-G710 r0p0", stands for."""
+        found = re.search(r"(?:Mali|Immortalis)-(([A-Za-z]*\d*)\w*)", name)
+        if not found:
+            return cls.NONE
+        known = [cls[word] for word in found.groups() if word in cls.__members__ and word[0] in "GT"]
+        return known[0] if known else cls.MIDGARD if found[1].startswith("T") else cls.FIFTH_GENERATION
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class DeviceDescription:
+    """A device's limits and abilities. The defaults are the least that OpenCL promises of a GPU."""
+
+    name: str = "generic GPU"
+    is_cpu: bool = False
+    target: GpuTarget = GpuTarget.NONE
+    compute_units: int = 16
+    vector_lanes: int = 4
+    """float32 lanes of a CPU's vector registers."""
+    max_work_group_size: int = 256
+    local_bytes: int = 32 * 1024
+    parameter_bytes: int = 1024
+    max_allocation_bytes: int = 2**31
+    memory_bytes: int = 2**33
+    extensions: frozenset[str] = frozenset()
+    max_image_size: tuple[int, int] = (0, 0)
+    """Width and height in pixels; zeros on a device without images."""
+    image_pitch_pixels: int = 0
+    ptx_architecture: int = 0
+    """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
+    emulates_mmul: bool = False
+    """Run `arm_matrix_multiply` through local memory, to exercise its kernels away from Mali."""
+    refused_atoms: frozenset[str] = frozenset()
+    """Vendor instructions that gave a wrong answer on this device and driver."""
+
+    @classmethod
+    def of(cls, device: cl.Device) -> DeviceDescription:
+        extensions = frozenset(device.extensions.split())
+        architecture = 0
+        if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+            architecture = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+        has_images = bool(device.image_support)
+        pitch = device.get_info(cl.device_info.IMAGE_PITCH_ALIGNMENT) if IMAGE_FROM_BUFFER in extensions else 0
+        return cls(
+            name=device.name.strip(),
+            is_cpu=bool(device.type & cl.device_type.CPU),
+            target=GpuTarget.from_device_name(device.name),
+            compute_units=device.max_compute_units,
+            vector_lanes=min(16, max(4, device.native_vector_width_float)),
+            max_work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_bytes=max(device.local_mem_size, _NVIDIA_LOCAL_KB.get(architecture, 0) * 1024),
+            parameter_bytes=device.max_parameter_size,
+            max_allocation_bytes=device.max_mem_alloc_size,
+            memory_bytes=device.global_mem_size,
+            extensions=extensions,
+            max_image_size=(device.image2d_max_width, device.image2d_max_height) if has_images else (0, 0),
+            image_pitch_pixels=int(pitch),
+            ptx_architecture=architecture,
+        )
+
+    @property
+    def is_mali(self) -> bool:
+        return self.target is not GpuTarget.NONE
+
+    @property
+    def has_mmul(self) -> bool:
+        offered = self.emulates_mmul or ARM_MATRIX_MULTIPLY in self.extensions
+        return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms
+
+    @property
+    def tiles_in_local_memory(self) -> bool:
+        """Whether staging tiles pays: on CPUs and Mali, local memory is ordinary memory."""
+        return not (self.is_cpu or self.is_mali) and self.max_work_group_size >= 64
+
+    @property
+    def max_buffers(self) -> int:
+        """Buffers that one kernel may take; a quarter of the argument space is left for sizes."""
+        return min(96, self.parameter_bytes * 3 // 4 // 8)

@@ -1,0 +1,1 @@
+"""The operators: what each accepts, and the components that it lowers to."""
