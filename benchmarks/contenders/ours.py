@@ -1,0 +1,129 @@
+"""dynamic-fusion through its public API, with default settings and a bound call."""
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+import dynamic_fusion as df
+from benchmarks.case import Array, Case
+from benchmarks.contenders import Prepared
+from benchmarks.opencl import shared_queue
+from benchmarks.ops import Ops, Tensor
+from benchmarks.timing import back_to_back
+
+
+class _SketchOps(Ops):
+    def __init__(self, context: df.GpuWorkloadContext) -> None:
+        self._context = context
+        self.sketch = df.GpuWorkloadSketch(context)
+        self._constants: dict[df.TensorInfo, Array] = {}
+
+    def declare(self, array: Array, *, constant: bool) -> df.TensorInfo:
+        # The suites' 8-bit workloads are quantized, with all of the scaling in the result.
+        quantization = df.Quantization(1.0) if array.dtype == np.int8 else None
+        if not constant:
+            return self._context.create_tensor_info(array.shape, array.dtype, quantization=quantization)
+        if array.dtype == np.int32:
+            quantization = df.Quantization(1.0)
+        tensor = self._context.create_constant(array, quantization=quantization)
+        self._constants[tensor] = array
+        return tensor
+
+    def _op(self, operator: Any, *operands: Any, **attributes: Any) -> Tensor:
+        options = {"attributes": operator.Attributes(**attributes)} if attributes else {}
+        return operator.create_op(self.sketch, *operands, **options)
+
+    def map(self, name: str, *operands: Tensor | float) -> Tensor:
+        return self._op(getattr(df, f"Gpu{name.capitalize()}"), *operands)
+
+    def matmul(self, a: Tensor, b: Tensor, *, transposed: bool = False) -> Tensor:
+        return self._op(df.GpuMatMul, a, b, adj_rhs=transposed)
+
+    def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
+        real = self.linear(x, weights, bias)
+        return self._op(df.GpuQuantize, real, data_type=np.int8, quantization=df.Quantization(1 / scale))
+
+    def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:
+        return self._op(df.GpuConv2d, x, weights, bias, stride=stride, pad=pad, groups=groups)
+
+    def depthwise(self, x: Tensor, weights: Tensor, bias: Tensor, *, channels: int, pad: int) -> Tensor:
+        filters = self._context.create_constant(
+            self._constants[weights][:channels, :, :, 0].transpose(1, 2, 0)
+        )
+        return self._op(df.GpuDepthwiseConv2d, x, filters, bias, pad=pad)
+
+    def transposed_conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int) -> Tensor:
+        filters = self._context.create_constant(self._constants[weights].swapaxes(0, 3))
+        return self._op(df.GpuTransposeConv2d, x, filters, bias, stride=stride, pad=pad)
+
+    def pool(self, kind: str, x: Tensor, *, size: int, stride: int, pad: int) -> Tensor:
+        pool_type = df.PoolingType[kind.upper()]
+        return self._op(df.GpuPool2d, x, pool_type=pool_type, pool_size=size, stride=stride, pad=pad)
+
+    def upsample(self, kind: str, x: Tensor, *, size: int) -> Tensor:
+        policy = df.InterpolationPolicy["NEAREST_NEIGHBOR" if kind == "nearest" else "BILINEAR"]
+        return self._op(df.GpuResize, x, output_height=size, output_width=size, interpolation_policy=policy)
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return self._op(df.GpuSoftmax, x)
+
+    def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+        return self._op(df.GpuLayerNorm, x, gamma, beta)
+
+    def reduce(self, kind: str, x: Tensor, *, axis: int) -> Tensor:
+        operation = df.ReductionOperation["ARG_MAX" if kind == "argmax" else kind.upper()]
+        return self._op(df.GpuReduce, x, operation=operation, axes=(axis,), keep_dims=True)
+
+    def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return self._op(df.GpuReshape, x, shape=shape)
+
+    def transpose(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return self._op(df.GpuTranspose, x, axes=axes)
+
+    def slice(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return self._op(df.GpuSlice, x, starts=(start,), ends=(stop,), axes=(-1,))
+
+    def concat(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._op(df.GpuConcat, [a, b], axis=-1)
+
+    def pad(self, x: Tensor, border: int) -> Tensor:
+        return self._op(df.GpuPad, x, padding=((0, 0), (border, border), (border, border), (0, 0)))
+
+    def gather(self, table: Tensor, indices: Tensor) -> Tensor:
+        return self._op(df.GpuGather, table, indices, axis=0)
+
+
+def _poisoned(tensor: df.TensorInfo) -> cl_array.Array:
+    """All bits set, which in a float is a NaN."""
+    array = cl_array.empty(shared_queue(), tensor.shape, tensor.dtype)
+    cl.enqueue_fill_buffer(shared_queue(), array.data, np.uint8(0xFF), 0, array.nbytes)
+    return array
+
+
+def _written(array: cl_array.Array) -> Array:
+    """The reference is only sampled, but the whole result is searched for poison."""
+    result: Array = array.get()
+    if result.dtype.kind == "f" and (count := np.count_nonzero(result.view(f"i{result.itemsize}") == -1)):
+        raise ValueError(f"{count} of the result's {result.size} elements were never written")
+    return result
+
+
+def prepare(case: Case, *, fuse: bool = True) -> Prepared:
+    queue = shared_queue()
+    ops = _SketchOps(df.GpuWorkloadContext(queue))
+    tensors, inputs = [], {}
+    for array, constant in zip(case.arrays, case.is_constant, strict=True):
+        tensors.append(ops.declare(array, constant=constant))
+        if not constant:
+            inputs[tensors[-1]] = cl_array.to_device(queue, array)
+    results = [df.GpuOutput.create_op(ops.sketch, y) for y in ops.evaluate(case.workload.graph, tensors)]
+    outputs = {result: _poisoned(result) for result in results}
+    runtime = df.ClWorkloadRuntime(ops.sketch, fuse=fuse and case.workload.launches == 1)
+    batch = back_to_back(runtime.bind({**inputs, **outputs}), queue.finish)
+    return Prepared(batch, lambda: [_written(array) for array in outputs.values()], len(runtime.kernels))
+
+
+def unfused(case: Case) -> Prepared:
+    return prepare(case, fuse=False)

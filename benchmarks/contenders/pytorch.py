@@ -1,0 +1,169 @@
+"""PyTorch with TF32 off and images channels last: eager, replayed in a CUDA graph, and compiled."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+
+from benchmarks import graphs
+from benchmarks.case import Case
+from benchmarks.contenders import Prepared, UnsupportedError
+from benchmarks.numpy_ops import requantized
+from benchmarks.ops import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ops, Tensor
+from benchmarks.timing import back_to_back, seconds_per_call
+
+# Workloads are compiled side by side, so a pool of compilers in each process would only cost its start-up.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+import torch
+from torch.nn import functional
+
+warnings.filterwarnings("ignore", module="torch")  # such as its advice to turn TF32 on
+torch.set_grad_enabled(False)
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+
+_Function: TypeAlias = Callable[..., list[Tensor]]
+
+
+def _first(x: Tensor) -> Tensor:
+    """NHWC memory under an NCHW shape, which is PyTorch's channels-last format."""
+    return x.permute(TO_CHANNELS_FIRST)
+
+
+def _last(x: Tensor) -> Tensor:
+    return x.permute(TO_CHANNELS_LAST)
+
+
+class _TorchOps(Ops):
+    def map(self, name: str, *operands: Tensor | float) -> Tensor:
+        return getattr(functional if name == "gelu" else torch, name)(*operands)
+
+    def matmul(self, a: Tensor, b: Tensor, *, transposed: bool = False) -> Tensor:
+        return a @ (b.mT if transposed else b)
+
+    def linear(self, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+        return functional.linear(x, weights, bias)
+
+    def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
+        return ((torch._int_mm(x, weights.T) + bias) * scale).round().clamp(-128, 127).to(torch.int8)
+
+    def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:
+        return _last(functional.conv2d(_first(x), _first(weights), bias, stride, pad, groups=groups))
+
+    def transposed_conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int) -> Tensor:
+        return _last(functional.conv_transpose2d(_first(x), _first(weights), bias, stride, pad))
+
+    def pool(self, kind: str, x: Tensor, *, size: int, stride: int, pad: int) -> Tensor:
+        if kind == "max":
+            return _last(functional.max_pool2d(_first(x), size, stride, pad))
+        return _last(functional.avg_pool2d(_first(x), size, stride, pad, count_include_pad=False))
+
+    def upsample(self, kind: str, x: Tensor, *, size: int) -> Tensor:
+        return _last(
+            functional.interpolate(_first(x), size, mode="nearest-exact" if kind == "nearest" else kind)
+        )
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return x.softmax(-1)
+
+    def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+        return functional.layer_norm(x, gamma.shape, gamma, beta)
+
+    def reduce(self, kind: str, x: Tensor, *, axis: int) -> Tensor:
+        return getattr(torch, "amax" if kind == "max" else kind)(x, axis, keepdim=True)
+
+    def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return x.reshape(shape)
+
+    def transpose(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return x.permute(axes)
+
+    def slice(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x[..., start:stop]
+
+    def concat(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.cat([a, b], -1)
+
+    def pad(self, x: Tensor, border: int) -> Tensor:
+        return functional.pad(x, (0, 0, border, border, border, border))
+
+    def gather(self, table: Tensor, indices: Tensor) -> Tensor:
+        return functional.embedding(indices, table)
+
+
+def _function(case: Case) -> _Function:
+    ops, graph = _TorchOps(), case.workload.graph
+    return lambda *tensors: [result.contiguous() for result in ops.evaluate(graph, tensors)]
+
+
+def _captured(run: Callable[[], list[Tensor]]) -> tuple[Any, list[Tensor]]:
+    """A CUDA graph of `run`, and the tensors that it writes."""
+    # Compiling, tuning and library set-up cannot be captured, so they happen first, on the same stream.
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        run()
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        outputs = run()
+    return graph, outputs
+
+
+def _prepare(case: Case, function: _Function, *, replay: bool) -> Prepared:
+    if case.on_gpu and not torch.cuda.is_available():
+        raise UnsupportedError("this PyTorch has no GPU")
+    tensors = [torch.from_numpy(array).to("cuda" if case.on_gpu else "cpu") for array in case.arrays]
+    finish = torch.cuda.synchronize if case.on_gpu else torch.cpu.synchronize
+
+    def run() -> list[Tensor]:
+        return function(*tensors)
+
+    if not (replay and case.on_gpu):
+        return Prepared(back_to_back(run, finish), lambda: [result.cpu().numpy() for result in run()])
+    graph, outputs = _captured(run)
+
+    def results(_run: object = run) -> list[Any]:  # a graph keeps neither its inputs nor its code alive
+        return [result.cpu().numpy() for result in outputs]
+
+    return Prepared(back_to_back(graph.replay, finish), results)
+
+
+def eager(case: Case) -> Prepared:
+    return _prepare(case, _function(case), replay=False)
+
+
+def replayed(case: Case) -> Prepared:
+    return _prepare(case, _function(case), replay=True)
+
+
+def compiled(case: Case) -> Prepared:
+    torch.compiler.reset()  # all workloads share one function, which may be recompiled only a few times
+    return _prepare(case, torch.compile(_function(case), dynamic=False, fullgraph=True), replay=True)
+
+
+def sdpa(case: Case) -> Prepared:
+    return _prepare(case, lambda *tensors: [functional.scaled_dot_product_attention(*tensors)], replay=True)
+
+
+def int_mm(case: Case) -> Prepared:
+    """The product alone, to int32: bias and requantization are left out of its time."""
+    product = _prepare(case, lambda x, weights, _bias: [torch._int_mm(x, weights.T)], replay=True)
+
+    def results() -> list[Any]:
+        return [
+            requantized(product.results()[0] + case.arrays[2], graphs.REQUANTIZATION_SCALE).astype("int8")
+        ]
+
+    return attrs.evolve(product, results=results)
+
+
+def product_rates() -> dict[str, tuple[float, str]]:
+    """What cuBLAS reaches on one large product, which may be more than the benchmark's own probes do."""
+    side = 8192
+    a, b = torch.randn(2, side, side, device="cuda", dtype=torch.float16)
+    batch = back_to_back(lambda: a @ b.T, torch.cuda.synchronize)
+    return {"float16": (2 * side**3 / seconds_per_call(batch, on_gpu=True), "cuBLAS")}

@@ -1,0 +1,216 @@
+"""The workloads, by suite. Each function is told whether it is for a GPU, which gets larger sizes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import attrs
+import numpy as np
+
+from benchmarks import graphs
+from benchmarks.workload import Input, Workload
+
+# (M, N, K, batch), from the tuning tables of Arm Compute Library.
+_ACL_SHAPES = (
+    (3136, 64, 64, 36),
+    (4096, 48, 32, 36),
+    (688, 92, 68, 32),
+    (24, 464, 412, 24),
+    (112, 184, 144, 28),
+    (5776, 64, 32, 36),
+    (1568, 64, 40, 36),
+    (2920, 64, 64, 24),
+)
+
+
+def _tensor(*shape: int) -> Input:
+    return Input(shape)
+
+
+def _vector(size: int) -> Input:
+    return Input((size,), constant=True)
+
+
+def _layer(*shape: int) -> tuple[Input, Input]:
+    """Constant weights that keep their input's magnitude, and a bias for their first axis."""
+    return Input(shape, constant=True, scale=math.prod(shape[1:]) ** -0.5), _vector(shape[0])
+
+
+def _lookup(rows: int, width: int) -> tuple[Input, Input]:
+    """An embedding table, and `rows` indices into it."""
+    words = 30_000
+    table = Input((words, width), constant=True, share_read=1 - math.exp(-rows / words))
+    return table, Input((rows,), dtype="int32", values=range(words))
+
+
+def _single(name: str, op: str, *inputs: Input, images: bool = False, **options: object) -> Workload:
+    return Workload(name, partial(graphs.single, op=op, **options), inputs, images=images)
+
+
+def _name(*sizes: int) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _in_both_types(workloads: Iterable[Workload]) -> list[Workload]:
+    declared = list(workloads)
+    return [attrs.evolve(workload, dtype=dtype) for dtype in ("float32", "float16") for workload in declared]
+
+
+def _beyond_the_caches(gpu: bool) -> Iterator[tuple[str, int]]:
+    """Each type, with the number of elements that makes a tensor too large for the caches."""
+    for dtype in ("float32", "float16"):
+        yield dtype, (2**27 if gpu else 2**25) // np.dtype(dtype).itemsize
+
+
+def _acl(_gpu: bool) -> Iterable[Workload]:
+    return _in_both_types(
+        Workload(_name(m, n, k, b), graphs.product_relu, [_tensor(b, m, k), _tensor(b, k, n), _vector(n)])
+        for m, n, k, b in _ACL_SHAPES
+    )
+
+
+def _square(gpu: bool) -> Iterable[Workload]:
+    n = 4096 if gpu else 1024
+    yield from _in_both_types([Workload(f"{n} cubed", graphs.linear_relu, [_tensor(n, n), *_layer(n, n)])])
+    bias = Input((n,), constant=True, dtype="int32", values=range(-(2**15), 2**15))
+    inputs = [_tensor(n, n), Input((n, n), constant=True), bias]
+    yield Workload(f"{n} cubed", graphs.quantized_linear, inputs, "int8")
+
+
+def _elementwise(gpu: bool) -> Iterable[Workload]:
+    for dtype, size in _beyond_the_caches(gpu):
+        yield Workload("chain of 7", graphs.chain, [_tensor(size // 4096, 4096)] * 3, dtype)
+
+
+def _launch(_gpu: bool) -> Iterable[Workload]:
+    for count in (1, 10):
+        yield Workload(
+            f"chain of {count}", partial(graphs.increments, count=count), [_tensor(64)], launches=count
+        )
+
+
+def _memory(gpu: bool) -> Iterable[Workload]:
+    for dtype, size in _beyond_the_caches(gpu):
+        rows, long_rows = _tensor(size // 1024, 1024), _tensor(size // 16384, 16384)
+        image = _tensor(size // (56 * 56 * 128), 56, 56, 128)
+        workloads = [
+            _single("softmax 1024", "softmax", rows),
+            _single("softmax 16384", "softmax", long_rows),
+            _single("layer norm 1024", "layer_norm", rows, _vector(1024), _vector(1024)),
+            _single("max pool 3/2", "pool", image, images=True, kind="max", size=3, stride=2, pad=1),
+            _single("average pool 2/2", "pool", image, images=True, kind="avg", size=2, stride=2, pad=0),
+            _single(
+                "depthwise 3", "depthwise", image, *_layer(128, 3, 3, 1), images=True, channels=128, pad=1
+            ),
+            _single("transpose 1024", "transpose", _tensor(size // 2**20, 1024, 1024), axes=(0, 2, 1)),
+            _single("transpose to NCHW", "transpose", image, axes=(0, 3, 1, 2)),
+        ]
+        yield from (attrs.evolve(workload, dtype=dtype) for workload in workloads)
+
+
+def _attention(gpu: bool) -> Iterable[Workload]:
+    shapes = [(8, 12, 512, 64), (4, 16, 4096, 64)] if gpu else [(1, 12, 512, 64), (1, 2, 2048, 64)]
+    return _in_both_types(
+        Workload(_name(*shape), graphs.attention, [Input(shape)] * 3, batch_axes=2) for shape in shapes
+    )
+
+
+def _resnet50_convolutions() -> Iterable[tuple[int, int, int, int, int]]:
+    """The distinct (image side, inputs, outputs, kernel side, stride) of torchvision's ResNet-50."""
+    layers = [(224, 3, 64, 7, 2)]
+    side, inputs = 56, 64
+    for width, stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+        small, wide = side // stride, 4 * width
+        layers += [(side, inputs, width, 1, 1), (side, width, width, 3, stride), (small, width, wide, 1, 1)]
+        layers += [(side, inputs, wide, 1, stride), (small, wide, width, 1, 1), (small, width, width, 3, 1)]
+        side, inputs = small, wide
+    return dict.fromkeys(layers)
+
+
+def _conv(gpu: bool) -> Iterable[Workload]:
+    return _in_both_types(
+        Workload(
+            f"{side}px {inputs}-{outputs} {size}/{stride}",
+            partial(graphs.conv_relu, stride=stride, pad=size // 2),
+            [
+                Input((32 if gpu else 1, side, side, inputs), share_read=min(1, size / stride) ** 2),
+                *_layer(outputs, size, size, inputs),
+            ],
+            images=True,
+        )
+        for side, inputs, outputs, size, stride in _resnet50_convolutions()
+    )
+
+
+def _patterns(gpu: bool) -> Iterable[Workload]:
+    batch = 64 if gpu else 4
+    image, heads = _tensor(batch, 56, 56, 64), _tensor(batch, 6, 128, 64)
+    rows, mask = batch * 512, _tensor(batch, 1, 1, 128)
+    tokens, norm, dense = _tensor(rows, 384), [_vector(384)] * 2, _layer(384, 384)
+    depthwise = partial(graphs.depthwise_swish, channels=64)
+    on_image, sliced = partial(Workload, images=True), Input((rows, 512), share_read=0.75)
+    workloads = [
+        on_image("pad conv add relu", graphs.padded_conv_residual, [image, *_layer(64, 3, 3, 64), image]),
+        on_image("depthwise swish", depthwise, [image, *_layer(64, 3, 3, 1)]),
+        on_image("pool scale relu", graphs.pool_scale_relu, [image]),
+        Workload("scale mask softmax", graphs.masked_softmax, [_tensor(batch, 12, 128, 128), mask]),
+        Workload("add norm", graphs.add_norm, [tokens, tokens, *norm]),
+        Workload("add norm spelled out", graphs.add_norm_spelled_out, [tokens, tokens, *norm]),
+        Workload("gather norm", graphs.gather_norm, [*_lookup(rows, 384), *norm]),
+        Workload("slice concat softmax", graphs.slice_concat_softmax, [sliced, tokens]),
+        Workload("heads linear heads", graphs.linear_between_heads, [heads, *dense]),
+        Workload("linear add norm", graphs.linear_add_norm, [tokens, *dense, tokens, *norm]),
+        Workload("linear softmax", graphs.linear_softmax, [tokens, *_layer(128, 384)]),
+        Workload("masked attention", graphs.attention, [heads, heads, heads, mask]),
+        Workload("q k v", graphs.projections, [_tensor(batch * 32, 384), *dense * 3]),
+    ]
+    return _in_both_types(workloads) if gpu else workloads
+
+
+def _families(gpu: bool) -> Iterable[Workload]:
+    batch = 32 if gpu else 2
+    rows, image = _tensor(batch * 1024, 1024), _tensor(batch, 56, 56, 64)
+    on_image = partial(_single, images=True)
+    upward = Input((64, 4, 4, 32), constant=True, scale=1 / 16), _vector(32)
+    return [
+        _single("gelu", "map", rows, kind="gelu"),
+        Workload("tanh exp sqrt", graphs.maths, [rows]),
+        Workload("compare where", graphs.select, [rows] * 3),
+        _single("sum of rows", "reduce", rows, kind="sum", axis=1),
+        _single("max of columns", "reduce", _tensor(batch * 4, 256, 1024), kind="max", axis=1),
+        _single("mean of long rows", "reduce", _tensor(4, batch * 2**18), kind="mean", axis=1),
+        _single("argmax", "reduce", rows, kind="argmax", axis=1),
+        _single("slice", "slice", attrs.evolve(rows, share_read=0.5), start=256, stop=768),
+        _single("concat", "concat", rows, rows),
+        _single("gather", "gather", *_lookup(batch * 2048, 384)),
+        _single("matrix by vector", "linear", _tensor(1, 4096), *_layer(4096, 4096)),
+        on_image("pad", "pad", image, border=2),
+        on_image("resize nearest", "upsample", image, kind="nearest", size=112),
+        on_image("resize bilinear", "upsample", image, kind="bilinear", size=112),
+        on_image("global pool", "pool", _tensor(batch * 8, 7, 7, 2048), kind="avg", size=7, stride=1, pad=0),
+        on_image("grouped conv", "conv", image, *_layer(64, 3, 3, 16), stride=1, pad=1, groups=4),
+        on_image("transposed conv", "transposed_conv", image, *upward, stride=2, pad=1),
+    ]
+
+
+@attrs.frozen
+class Suite:
+    """Workloads that are summarized together."""
+
+    workloads: Callable[[bool], Iterable[Workload]]
+    baselines: tuple[str, ...] = ()
+    """Contenders that belong to the suite, whichever peers are selected."""
+    has_peers: bool = True
+
+
+SUITES = {
+    "acl": Suite(_acl),
+    "square": Suite(_square),
+    "elementwise": Suite(_elementwise, ("unfused",)),
+    "launch": Suite(_launch, ("bare",), has_peers=False),
+    "memory": Suite(_memory),
+    "attention": Suite(_attention),
+    "conv": Suite(_conv),
+    "patterns": Suite(_patterns, ("unfused",)),
+    "families": Suite(_families),
+}
