@@ -30,6 +30,7 @@ def _normals() -> Array:
 
 def _draw(spec: Input, dtype: str) -> Array:
     count = min(math.prod(spec.shape), _PERIOD)
+    block: Array
     if np.dtype(dtype).kind == "f":
         start = _random.integers(_PERIOD)
         block = _normals()[start : start + count] * spec.scale

@@ -86,7 +86,7 @@ def _seconds(call: Callable[[], object], on_gpu: bool) -> float:
 def _halves(nbytes: int = 1024) -> cl.Buffer:
     queue = shared_queue()
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
-    cl.enqueue_fill_buffer(queue, buffer, np.float32(0.5), 0, nbytes)
+    cl.enqueue_fill_buffer(queue, buffer, np.full(1, 0.5, np.float32), 0, nbytes)
     return buffer
 
 

@@ -3,8 +3,10 @@
 import functools
 import warnings
 from collections.abc import Callable
+from typing import cast
 
 import pyopencl as cl
+import pyopencl.array as cl_array
 
 from dynamic_fusion import GpuWorkloadContext
 
@@ -13,6 +15,10 @@ from dynamic_fusion import GpuWorkloadContext
 def shared_queue() -> cl.CommandQueue:
     """A queue on the library's default device, which `PYOPENCL_CTX` overrides."""
     return GpuWorkloadContext().queue
+
+
+def buffer_of(array: cl_array.Array) -> cl.Buffer:
+    return cast("cl.Buffer", array.data)
 
 
 def launcher(

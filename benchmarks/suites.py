@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import attrs
 import numpy as np
@@ -43,7 +44,7 @@ def _lookup(rows: int, width: int) -> tuple[Input, Input]:
     return table, Input((rows,), dtype="int32", values=range(words))
 
 
-def _single(name: str, op: str, *inputs: Input, images: bool = False, **options: object) -> Workload:
+def _single(name: str, op: str, *inputs: Input, images: bool = False, **options: Any) -> Workload:
     return Workload(name, partial(graphs.single, op=op, **options), inputs, images=images)
 
 

@@ -44,8 +44,8 @@ class Contender:
         return fits and self.runs(workload)
 
     def load(self) -> Callable[[Case], Prepared]:
-        prepare: Callable[[Case], Prepared]
-        prepare = getattr(importlib.import_module(f"{__name__}.{self.module}"), self.function)
+        module = importlib.import_module(f"{__name__}.{self.module}")
+        prepare: Callable[[Case], Prepared] = getattr(module, self.function)
         return prepare
 
 

@@ -6,7 +6,7 @@ import pyopencl.array as cl_array
 
 from benchmarks.case import Case
 from benchmarks.contenders import Prepared
-from benchmarks.opencl import launcher, shared_queue
+from benchmarks.opencl import buffer_of, launcher, shared_queue
 from benchmarks.timing import back_to_back
 
 _SOURCE = """
@@ -19,7 +19,8 @@ kernel void increment(global const float* x, global float* y) {
 def prepare(case: Case) -> Prepared:
     queue, (x,) = shared_queue(), case.arrays
     arrays = [cl_array.to_device(queue, x) for _ in range(case.workload.launches + 1)]
-    launches = [launcher(_SOURCE, [a.data, b.data], x.size, x.size) for a, b in itertools.pairwise(arrays)]
+    links = itertools.pairwise(map(buffer_of, arrays))
+    launches = [launcher(_SOURCE, list(link), x.size, x.size) for link in links]
 
     def run() -> None:
         for launch in launches:

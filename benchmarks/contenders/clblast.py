@@ -11,7 +11,7 @@ import pyopencl.array as cl_array
 from benchmarks import graphs
 from benchmarks.case import Case
 from benchmarks.contenders import Prepared, UnsupportedError
-from benchmarks.opencl import launcher, shared_queue
+from benchmarks.opencl import buffer_of, launcher, shared_queue
 from benchmarks.timing import back_to_back
 
 _LIBRARY = ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
@@ -42,7 +42,7 @@ def prepare(case: Case) -> Prepared:
     def matrix(array: cl_array.Array) -> list[object]:
         rows, columns = array.shape[-2:]
         stride = [c_size_t(rows * columns)] if batch else []
-        return [c_void_p(array.data.int_ptr), c_size_t(0), c_size_t(columns), *stride]
+        return [c_void_p(buffer_of(array).int_ptr), c_size_t(0), c_size_t(columns), *stride]
 
     one, zero = (c_uint16(0x3C00), c_uint16(0)) if is_half else (c_float(1), c_float(0))
     b_order = _TRANSPOSED if case.workload.graph is graphs.linear_relu else _AS_IS
@@ -75,7 +75,7 @@ def prepare(case: Case) -> Prepared:
 
     header = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" if is_half else ""
     source = header + _EPILOGUE.format(type="half" if is_half else "float", vectors=n // 4)
-    epilogue = launcher(source, [c.data, bias.data], c.size // 4)
+    epilogue = launcher(source, [buffer_of(c), buffer_of(bias)], c.size // 4)
 
     def run(_operands: object = operands) -> None:  # the default keeps their buffers alive
         _check(gemm(*arguments))

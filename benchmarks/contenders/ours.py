@@ -9,7 +9,7 @@ import pyopencl.array as cl_array
 import dynamic_fusion as df
 from benchmarks.case import Array, Case
 from benchmarks.contenders import Prepared
-from benchmarks.opencl import shared_queue
+from benchmarks.opencl import buffer_of, shared_queue
 from benchmarks.ops import Ops, Tensor
 from benchmarks.timing import back_to_back
 
@@ -98,7 +98,7 @@ class _SketchOps(Ops):
 def _poisoned(tensor: df.TensorInfo) -> cl_array.Array:
     """All bits set, which in a float is a NaN."""
     array = cl_array.empty(shared_queue(), tensor.shape, tensor.dtype)
-    cl.enqueue_fill_buffer(shared_queue(), array.data, np.uint8(0xFF), 0, array.nbytes)
+    cl.enqueue_fill_buffer(shared_queue(), buffer_of(array), np.full(1, -1, np.int8), 0, array.nbytes)
     return array
 
 
