@@ -75,7 +75,7 @@ def converted(operand: Component, dtype: DType) -> Component:
 class UnaryOperator(Operator):
     """An element-wise operator of one tensor. A subclass gives `formula`, and may widen `accepts`."""
 
-    formula: ClassVar[Callable[[Expr], Expr]]
+    formula: ClassVar[Callable[..., Expr]]
     accepts: ClassVar[Sequence[DType]] = FLOATS
 
     @classmethod
@@ -89,7 +89,7 @@ class BinaryOperator(Operator):
     A subclass gives `formula`, and may widen `accepts`.
     """
 
-    formula: ClassVar[Callable[[Expr, Expr], Expr]]
+    formula: ClassVar[Callable[..., Expr]]
     accepts: ClassVar[Sequence[DType]] = FLOATS
 
     @classmethod
