@@ -171,6 +171,8 @@ class Hints:
     rhs_is_reshaped: bool = False
     adj_lhs: bool = False
     adj_rhs: bool = False
+    folded_batches: int = 1
+    """Batches that share the rhs, and were made rows of one tall product."""
     image_width: int = 0
     """Elements in a row of the rhs's image, once the rhs has been laid out as one."""
 

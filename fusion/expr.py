@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dynamic_fusion.fusion.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
+from dynamic_fusion.fusion.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, value_range
 from dynamic_fusion.fusion.errors import ValidationError, require
 from dynamic_fusion.fusion.index import (
     Bindings,
@@ -29,6 +29,7 @@ from dynamic_fusion.fusion.walk import postorder
 COSTLY_FUNCTIONS = frozenset({"exp", "log", "log1p", "expm1", "tanh", "erf", "sin", "cos", "sqrt", "rsqrt"})
 FUNCTIONS = COSTLY_FUNCTIONS | {"floor", "ceil", "rint", "trunc"}
 _COMPARISONS = frozenset({"less", "less_equal", "equal"})
+_OPERAND_KINDS = {"and": "biu", "or": "biu", "xor": "biu", "power": "f"}
 
 
 class Expr(Interned):
@@ -137,13 +138,28 @@ def constant(value: Any, dtype: DType) -> Expr:
         return operation("constant", dtype, detail=np.array(value, dtype).tobytes())
 
 
+def number(value: float, dtype: DType, name: str = "a number") -> Expr:
+    """A constant for a number that a user wrote: rounded to a float type, and exact in any other."""
+    if dtype.kind == "f":
+        return constant(value if not abs(value) > 1e300 else np.inf if value > 0 else -np.inf, dtype)
+    low, high = value_range(dtype)
+    if not (low <= value <= high and value == int(value)):
+        raise ValidationError(f"{name} is {value}; beside {dtype} it must be a whole number from {low} to {high}")
+    return constant(int(value), dtype)
+
+
 def is_constant(expr: Expr, value: float) -> bool:
     return expr is constant(value, expr.dtype)
 
 
+def is_load(expr: Expr) -> bool:
+    """Whether `expr` is a load, converted or not, and so 0 wherever that load's guard fails."""
+    return (expr.arguments[0] if expr.op == "cast" else expr).op == "load"
+
+
 def _alike(first: Value, second: Value) -> tuple[Expr, Expr]:
     dtype = next((value.dtype for value in (first, second) if isinstance(value, Expr)), FLOAT32)
-    left, right = (value if isinstance(value, Expr) else constant(value, dtype) for value in (first, second))
+    left, right = (value if isinstance(value, Expr) else number(value, dtype) for value in (first, second))
     require(left.dtype == right.dtype, f"an expression mixes {left.dtype} and {right.dtype}; cast one of them")
     return left, right
 
@@ -154,6 +170,8 @@ def binary(op: str, first: Value, second: Value) -> Expr:
         op = {"minimum": "and", "maximum": "or"}.get(op, op)
         if op in _COMPARISONS:
             left, right = cast(left, INT64), cast(right, INT64)
+    if left.dtype.kind not in _OPERAND_KINDS.get(op, "fiu"):
+        raise ValidationError(f"{op} is not defined for {left.dtype}; cast its operands")
     if op in ("multiply", "divide") and is_constant(right, 1):
         return left
     if op == "divide" and left.dtype.kind != "f":

@@ -116,8 +116,9 @@ class _Lowering:
         key = buffer, self._image_width
         if key not in self._arrays:
             name = f"{'out' if is_written else 'in'}{sum(a.is_written == is_written for a in self._arrays.values())}"
+            dtype = computed_as(buffer.dtype) if self._image_width else _stored_as(buffer.dtype)
             size = buffer.nbytes // buffer.dtype.itemsize
-            self._arrays[key] = Array(name, _stored_as(buffer.dtype), size, is_written, image_width=self._image_width)
+            self._arrays[key] = Array(name, dtype, size, is_written, image_width=self._image_width)
         return self._arrays[key]
 
     def _value(self, component: Component, position: Position, guard: Guard) -> Expr:
@@ -137,7 +138,8 @@ class _Lowering:
         placement = self._placements.get(component)
         if isinstance(component, Source) or (placement and placement.group.number < self._group.number):
             buffer, layout = self._stored(component)
-            loaded = expr.load(self._array(buffer), _stored_as(buffer.dtype), layout.substitute(bindings), guard)
+            array = self._array(buffer)
+            loaded = expr.load(array, array.dtype, layout.substitute(bindings), guard)
             return expr.cast(loaded, computed_as(component.dtype))
         if isinstance(component, View):
             inside = guard_of(substitute_all(component.guard, bindings))

@@ -1,16 +1,16 @@
 """Ways to look at a component without computing anything, and the Maps that are built from them."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import attrs
-import numpy as np
 
 from dynamic_fusion.fusion import expr
-from dynamic_fusion.fusion.components import Component, Map, View, map_of, read
+from dynamic_fusion.fusion.components import Component, Map, Source, View, map_of, pinned, read
 from dynamic_fusion.fusion.dtypes import DType, Shape, computed_as
 from dynamic_fusion.fusion.errors import ValidationError
 from dynamic_fusion.fusion.expr import Expr
-from dynamic_fusion.fusion.index import Index, as_index, axes_of, ceil_div, ravel, round_up, unravel, within
+from dynamic_fusion.fusion.index import Index, as_index, axes_of, bind, ceil_div, ravel, round_up, substitute_all, unravel, within
 
 
 def view(operand: Component, shape: Sequence[int], position: Sequence[Index], fill: float = 0) -> View:
@@ -54,7 +54,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def broadcast(operand: Component, shape: Shape) -> Component:
-    if np.prod(shape, dtype=object) == operand.size:
+    if math.prod(shape) == operand.size:
         return reshape(operand, shape)
     axes = axes_of(shape)[len(shape) - len(operand.shape) :]
     return view(operand, shape, [as_index(0) if n == 1 else i for i, n in zip(axes, operand.shape, strict=True)])
@@ -93,6 +93,28 @@ def blocks(operand: Component, axis: int, length: int, fill: float = 0) -> Compo
     widths = [(0, round_up(extent, length) - extent if a == axis else 0) for a, extent in enumerate(shape)]
     split = (*shape[:axis], ceil_div(shape[axis], length), length, *shape[axis + 1 :])
     return reshape(pad(operand, widths, fill), split)
+
+
+def viewed(component: Component) -> Component:
+    """The first component beneath any Views."""
+    while isinstance(component, View):
+        component = component.inputs[0]
+    return component
+
+
+def offset_in_viewed(component: Component) -> Index:
+    """The row-major offset in `viewed(component)` of each element, padding aside."""
+    position = axes_of(component.shape)
+    while isinstance(component, View) and max((index.nesting for index in position), default=0) < 8:
+        position = substitute_all(component.position, bind(axes_of(component.shape), position))
+        component = component.inputs[0]
+    return ravel(position, component.shape)
+
+
+def stored(component: Component) -> Component:
+    """`component`, certain to be in a buffer in row-major order."""
+    is_stored = isinstance(component, Source) or (isinstance(component, Map) and component.pinned)
+    return component if is_stored else pinned(component)
 
 
 def elementwise(formula: Callable[..., Expr], *operands: Component, dtype: DType | None = None) -> Map:

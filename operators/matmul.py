@@ -77,12 +77,26 @@ class GpuMatMul(Operator):
             adj_rhs=attributes.adj_rhs,
         )
         hints = matmul_rules.checked_hints(hints, left, right, rhs)
+        right, hints = _laid_out(right, rhs, hints)
         if on_codes:
             result = quantized_product(left, right, first.codes(), second.codes(), hints)
         else:
             result = product(left, right, hints)
         *batch, rows, columns = result.shape
         return views.reshape(result, [*batch, *[rows][: len(lhs.shape) - 1], *[columns][: len(rhs.shape) - 1]])
+
+
+def _laid_out(matrix: Component, rhs: TensorInfo, hints: Hints) -> tuple[Component, Hints]:
+    """The rhs read from the packed form or the image that the settings ask for."""
+    layout, stored = rhs.reshaped, views.stored(rhs.component)
+    if hints.kernel is MatMulKernel.RESHAPED_RHS and layout is None:
+        layout = ReshapedRhs.for_hints(hints, *matrix.shape[-2:])
+        stored = pinned(layout.pack(matrix))
+        hints = attrs.evolve(hints, n0=layout.n0, k0=layout.k0, rhs_is_reshaped=True)
+        matrix = layout.unpack(stored)
+    elif hints.rhs_as_image:
+        matrix = layout.unpack(stored) if layout else views.swap_last_axes(stored) if hints.adj_rhs else stored
+    return matrix, attrs.evolve(hints, image_width=stored.shape[-1] * hints.rhs_as_image)
 
 
 class _Operand:

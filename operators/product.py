@@ -69,7 +69,7 @@ def _batched(
         # One rhs for every batch: a single tall product has fewer ragged tiles.
         inputs = [views.reshape(part, (part.size // part.shape[-1], part.shape[-1])) for part in inputs]
         tall = (math.prod(batch) * rows, columns)
-        return views.reshape(Contract(tall, dtype, tuple(inputs), hints), shape)
+        return views.reshape(Contract(tall, dtype, tuple(inputs), attrs.evolve(hints, folded_batches=math.prod(batch))), shape)
     inputs[1] = views.broadcast(rhs, (*batch, depth, columns))
     return Contract(shape, dtype, tuple(inputs), hints)
 

@@ -1,0 +1,1 @@
+"""From groups to schedules, OpenCL source and launch sizes. Needs a device's description, never a device."""

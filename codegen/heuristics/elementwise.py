@@ -1,0 +1,96 @@
+"""Schedules for bodies without a product: point-wise work and reductions."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import attrs
+
+from dynamic_fusion.codegen import geometry
+from dynamic_fusion.codegen.heuristics.sizes import power_of_two_above, power_of_two_below
+from dynamic_fusion.codegen.schedule import PointwiseSchedule, RowSchedule, Schedule
+from dynamic_fusion.fusion.body import Body
+from dynamic_fusion.fusion.description import DeviceDescription
+from dynamic_fusion.fusion.index import ceil_div
+
+_MAX_WINDOW = 49
+_MAX_UNROLLED_OPERATIONS = 1500
+_THREADS_PER_UNIT = 1024
+"""Work-items that keep one compute unit of a GPU busy."""
+_CPU_VECTORS_PER_ITEM = 512
+
+
+def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[Schedule]:
+    if body.reductions and not _unrolls(body):
+        return _rows(body, device, size_generic)
+    return _pointwise(body, device, size_generic)
+
+
+def _unrolls(body: Body) -> bool:
+    """Whether the reductions are small windows whose results are all that is stored."""
+    longest = 8 if geometry.reduces_contiguous_rows(body) and len(body.reduced_axes) == 1 else _MAX_WINDOW
+    is_small = body.row_length <= longest and body.row_length * len(body.expressions) <= _MAX_UNROLLED_OPERATIONS
+    return is_small and all(store.per_row for store in body.stores)
+
+
+def _group_size(device: DeviceDescription, wanted: int) -> int:
+    return 1 if device.is_cpu else power_of_two_below(min(64 if device.is_mali else wanted, device.max_work_group_size))
+
+
+def _width(body: Body, device: DeviceDescription, extent: int, *, is_alone: bool) -> int:
+    """A GPU's vectors must be aligned, which they are in every row only if they divide it."""
+    if device.is_cpu:
+        return min(16, 2 * device.vector_lanes, power_of_two_below(extent))
+    widest = min(geometry.vector_width(body), 16 if len(body.expressions) < 16 else 8)
+    return min(widest, power_of_two_below(extent)) if is_alone or device.is_mali else math.gcd(widest, extent)
+
+
+def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[PointwiseSchedule]:
+    walk = geometry.walk_of(body)
+    inner, swept = geometry.extent(walk.inner), geometry.extent(walk.swept)
+    elements = geometry.extent(geometry.kept_axes(body))
+    width = _width(body, device, inner, is_alone=inner == elements)
+    fills_device = device.is_cpu or size_generic or elements >= 8 * width * device.compute_units * _THREADS_PER_UNIT // 4
+    sweeps = [1]
+    if walk.transposed:
+        width = min(width, 8)
+        sweeps = [min(8 if device.is_cpu else geometry.vector_width(body), 8, power_of_two_below(swept))]
+    elif body.reductions:
+        sweeps = [n for n in (4, 2, 7, 3, 1) if swept % n == 0 and n * body.row_length <= 100]
+        sweeps = sweeps if fills_device else sweeps[::-1]
+    if device.is_cpu:
+        vectors = ceil_div(elements, width * sweeps[0])
+        steps = [max(1, min(_CPU_VECTORS_PER_ITEM // min(16, body.row_length), vectors // (2 * device.compute_units)))]
+    else:
+        is_narrow = width < geometry.vector_width(body) and sweeps[0] == 1 and not body.reductions
+        steps = [4, 1, 2] if is_narrow and fills_device else [1, 2, 4]
+    sizes = dict.fromkeys(_group_size(device, size) for size in (256 if not body.reductions else 128, 128, 256, 512))
+    for size, count, sweep in itertools.product(sizes, steps[: 1 if body.reductions else None], sweeps):
+        yield PointwiseSchedule(width=width, group_size=size, steps=count, sweep=sweep)
+
+
+def _rows(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[RowSchedule]:
+    kept, across_rows = geometry.kept_axes(body), not geometry.reduces_contiguous_rows(body)
+    rows, length = geometry.extent(kept), body.row_length
+    along = kept[-1].high + 1 if across_rows else length
+    width = _width(body, device, along, is_alone=rows == 1)
+    first = RowSchedule(width=width, group_size=_group_size(device, 128), across_rows=across_rows)
+    if device.is_cpu:
+        yield first
+        return
+    largest = _group_size(device, 1024 if device.ptx_architecture else 256)
+    wanted = device.compute_units * _THREADS_PER_UNIT
+    if across_rows:
+        width = min(width, 4)
+        vectors = ceil_div(rows, width)
+        size = min(256, largest)
+        most = max(1, size // min(8, power_of_two_above(vectors)))
+        peers = min(most, power_of_two_above(wanted // vectors), power_of_two_below(length // 4))
+        first = attrs.evolve(first, width=width, group_size=size)
+    else:
+        vectors = ceil_div(length, width)
+        held = power_of_two_above(ceil_div(vectors, max(4, 16 // width)))
+        spread = 1 if size_generic else min(power_of_two_below(vectors), power_of_two_above(wanted // rows))
+        most, peers = largest, min(largest, max(held, spread, min(8, power_of_two_below(vectors))))
+    for count in dict.fromkeys(min(most, max(1, n)) for n in (peers, peers * 2, peers // 2, peers * 4, peers // 4)):
+        yield attrs.evolve(first, peers=count, group_size=max(count, first.group_size))

@@ -1,0 +1,25 @@
+"""A product's operands in the forms that atoms take, and the correction for 8-bit offsets."""
+
+from dynamic_fusion.fusion import expr
+from dynamic_fusion.fusion.body import Product
+from dynamic_fusion.fusion.dtypes import FLOAT16, INT32, DType
+from dynamic_fusion.fusion.expr import Expr
+
+
+def widened(operand: Expr, offset: Expr | None, dtype: DType) -> Expr:
+    """`operand - offset` as `dtype`. A computed float16 operand is not rounded on the way."""
+    if operand.op == "cast" and operand.dtype == FLOAT16:
+        operand = operand.arguments[0]
+    return expr.cast(operand if offset is None else expr.cast(operand, INT32) - offset, dtype)
+
+
+def has_offsets(product: Product) -> bool:
+    return product.lhs_offset is not None or product.rhs_offset is not None
+
+
+def corrected(product: Product, raw: Expr, lhs_sum: Expr, rhs_sum: Expr) -> Expr:
+    """The sum of `(a - p) * (b - q)`, from the sums of `a * b`, of `a` and of `b`."""
+    if product.rhs_offset is not None:
+        raw = raw - product.rhs_offset * lhs_sum
+        rhs_sum = rhs_sum - product.rhs_offset * product.depth
+    return raw if product.lhs_offset is None else raw - product.lhs_offset * rhs_sum

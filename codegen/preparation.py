@@ -1,0 +1,122 @@
+"""Rewrites that a device's schedules call for: splitting long sums, and laying operands out ahead."""
+
+import math
+
+import attrs
+
+from dynamic_fusion.codegen.heuristics import mali
+from dynamic_fusion.codegen.heuristics.register_tiles import cpu_panel_width
+from dynamic_fusion.fusion import views
+from dynamic_fusion.fusion.components import Component, Contract, Fold, MatMulKernel, Reduce, View, pinned, reduce
+from dynamic_fusion.fusion.description import DeviceDescription
+from dynamic_fusion.fusion.dtypes import BYTES, computed_as
+from dynamic_fusion.fusion.graph import Results, rewrite
+from dynamic_fusion.fusion.index import axes_of, ceil_div, round_up
+from dynamic_fusion.fusion.packing import ReshapedRhs
+
+_LEAST_SPLIT_ELEMENTS = 2**17
+"""Below this much for one work-group, a second launch costs more than the idle compute units do."""
+_LONGEST_SUM = 2**16
+
+
+def prepare(results: Results, device: DeviceDescription) -> Results:
+    def replace(_: Component, component: Component) -> Component:
+        if isinstance(component, Reduce):
+            return _split_rows(component, device)
+        if isinstance(component, Contract):
+            return _split_depth(component, device) or _laid_out(component, device)
+        return component
+
+    return rewrite(results, replace)
+
+
+def _split_rows(reduction: Reduce, device: DeviceDescription) -> Component:
+    """Few long rows become many shorter ones, and a second reduction folds their results in a fixed order."""
+    (operand,) = reduction.inputs
+    is_innermost = math.prod(operand.shape[reduction.axes[-1] + 1 :]) == 1
+    groups = ceil_div(reduction.size, 1 if is_innermost else 32)
+    wanted = (2 if device.is_cpu else 8) * device.compute_units
+    if 4 * groups > wanted or operand.size // groups < _LEAST_SPLIT_ELEMENTS:
+        return reduction
+    first = last = max(reduction.axes, key=lambda axis: operand.shape[axis])
+    while first - 1 in reduction.axes:
+        first -= 1
+    while last + 1 in reduction.axes:
+        last += 1
+    length = math.prod(operand.shape[first : last + 1])
+    count = min(ceil_div(wanted, groups), operand.size // groups * 8 // _LEAST_SPLIT_ELEMENTS)
+    flat = views.reshape(operand, (*operand.shape[:first], length, *operand.shape[last + 1 :]))
+    neutral = reduction.fold.neutral(reduction.dtype).value
+    cut = views.blocks(flat, first, min(length, round_up(ceil_div(length, count), 64)), neutral)
+    others = [axis if axis < first else axis - last + first + 1 for axis in reduction.axes if not first <= axis <= last]
+    partial = reduce(cut, reduction.fold, [first + 1, *others])
+    return views.reshape(reduce(partial, reduction.fold, [first]), reduction.shape)
+
+
+def _split_depth(product: Contract, device: DeviceDescription) -> Component | None:
+    """A small result of a long sum becomes a batch of shorter sums. NVIDIA's tiles split up to 32 ways unaided."""
+    *batch, rows, columns = product.shape
+    side = 16 if device.is_cpu else 64
+    tiles = math.prod(batch) * ceil_div(rows, side) * ceil_div(columns, side)
+    is_idle = 2 * tiles <= device.compute_units and product.depth >= 4096 and not device.ptx_architecture
+    is_inexact = product.depth > _LONGEST_SUM and not device.is_cpu and tiles <= 16 * device.compute_units
+    if not (is_idle or is_inexact) or product.hints.is_explicit or len(product.inputs) > 2:
+        return None
+    count = max(min(ceil_div(4 * device.compute_units, tiles), product.depth // 1024), ceil_div(product.depth, 2**14))
+    length, rank = round_up(ceil_div(product.depth, count), 128), len(batch)
+    lhs = views.transpose(views.blocks(product.inputs[0], -1, length), [*range(rank), rank + 1, rank, rank + 2])
+    rhs = views.blocks(product.inputs[1], -2, length)
+    shape = (*lhs.shape[:-1], columns)
+    parts = attrs.evolve(product, shape=shape, dtype=computed_as(product.dtype), inputs=(lhs, rhs))
+    total = views.reshape(reduce(_laid_out(parts, device), Fold.SUM, [rank]), product.shape)
+    return views.elementwise(lambda value: value, total, dtype=product.dtype)
+
+
+def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
+    """With its operands stored as its kernel reads them best, where that costs nothing or pays."""
+    lhs, rhs, *offsets = product.inputs
+    hints = product.hints
+    if device.is_mali and hints.kernel is not MatMulKernel.WORK_GROUP:
+        hints = mali.completed_hints(product, device)
+        if hints.rhs_as_image and not hints.image_width:
+            hints, rhs = attrs.evolve(hints, image_width=views.viewed(rhs).shape[-1]), _over_storage(rhs)
+    elif hints.is_explicit:
+        return product
+    elif device.is_cpu and hints.kernel is MatMulKernel.AUTO:
+        layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=cpu_panel_width(rhs.shape[-1]), k0=1)
+        if _is_weights(rhs):
+            hints, rhs = attrs.evolve(hints, rhs_is_reshaped=True), layout.unpack(pinned(layout.pack(rhs)))
+    elif device.ptx_architecture >= 80:
+        is_large = product.size * product.depth >= 2**32 and min(product.shape[-2:]) >= 512
+        lhs = _along_depth(lhs) if is_large and not _is_copyable(lhs) and views.viewed(lhs).size >= lhs.size else lhs
+        turned = views.swap_last_axes(rhs)
+        if (_is_weights(rhs) or is_large) and not _is_copyable(turned):
+            rhs = views.swap_last_axes(_along_depth(turned))
+    return attrs.evolve(product, inputs=(lhs, rhs, *offsets), hints=hints)
+
+
+def _is_weights(operand: Component) -> bool:
+    """Constant, and not repeated over a batch, which packing would write out."""
+    return operand.is_constant and 2 * views.viewed(operand).size > operand.size
+
+
+def _over_storage(operand: Component) -> Component:
+    if isinstance(operand, View):
+        return attrs.evolve(operand, inputs=(_over_storage(operand.inputs[0]),))
+    return views.stored(operand)
+
+
+def _is_copyable(operand: Component) -> bool:
+    """Whether (..., rows, K) lies in whole 16-byte pieces, along K or, where the matrix units can turn it, across."""
+    offset, piece = views.offset_in_viewed(operand), 16 // operand.dtype.itemsize
+    axes = axes_of(operand.shape)
+    for axis in axes[-1:] if operand.dtype in BYTES else axes[-2:]:
+        if offset.stride(axis) == 1 and (axis.high + 1) % piece == 0 and (offset - axis).alignment % piece == 0:
+            return True
+    return operand.dtype.itemsize == 4 and not operand.is_constant
+
+
+def _along_depth(operand: Component) -> Component:
+    depth = operand.shape[-1]
+    padded = views.blocks(operand, -1, round_up(depth, 16 // operand.dtype.itemsize))
+    return views.narrow(views.reshape(pinned(padded), (*operand.shape[:-1], padded.shape[-1])), -1, 0, depth)

@@ -1,0 +1,116 @@
+"""Schedules: how a body is laid out over work-items. They are plain data, so they can be tuned and stored."""
+
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from dynamic_fusion.fusion.components import MatMulKernel
+
+
+@attrs.frozen(kw_only=True)
+class PointwiseSchedule:
+    """A work-item takes `steps` vectors of `width` elements, each for `sweep` neighbours on a second axis."""
+
+    width: int
+    group_size: int
+    steps: int = 1
+    sweep: int = 1
+
+    def __str__(self) -> str:
+        return f"point-wise, {self.width} wide" + (f" x {self.sweep}" if self.sweep > 1 else "")
+
+
+@attrs.frozen(kw_only=True)
+class RowSchedule:
+    """`peers` work-items share each row. Vectors lie along the row, or `across_rows`."""
+
+    width: int
+    group_size: int
+    peers: int = 1
+    across_rows: bool = False
+
+    def __str__(self) -> str:
+        return f"rows, {self.peers} work-items each, {self.width} wide" + " across rows" * self.across_rows
+
+
+@attrs.frozen(kw_only=True)
+class RegisterTileSchedule:
+    """A work-item computes `row_tiles` x `column_tiles` tiles of `m0` x `n0` results, in steps of `k0`."""
+
+    m0: int
+    n0: int
+    k0: int
+    kernel: MatMulKernel = MatMulKernel.NATIVE
+    export_rhs_to_cl_image: bool = False
+    atom: str = "fma"
+    row_tiles: int = 1
+    column_tiles: int = 1
+    packs_lhs: bool = False
+    packs_rhs: bool = False
+    group_size: int = 1
+
+    def __str__(self) -> str:
+        notes = [f"register tile {self.m0}x{self.n0}x{self.k0}", self.atom]
+        notes += ["reshaped rhs"] * (self.kernel is MatMulKernel.RESHAPED_RHS)
+        return ", ".join(notes + ["packed rhs"] * self.packs_rhs + ["image"] * self.export_rhs_to_cl_image)
+
+
+@attrs.frozen(kw_only=True)
+class GroupTileSchedule:
+    """A work-group computes `m0` x `n0` results from `stages` slabs of depth `k0` in local memory.
+
+    `across` of the atom's units lie side by side; `splits` work-groups share each tile's sum.
+    """
+
+    atom: str
+    m0: int
+    n0: int
+    k0: int
+    group_size: int
+    across: int = 1
+    stages: int = 2
+    splits: int = 1
+    kernel: ClassVar[MatMulKernel] = MatMulKernel.WORK_GROUP
+    export_rhs_to_cl_image: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        split = f", K split {self.splits} ways" * (self.splits > 1)
+        return f"work-group tile {self.m0}x{self.n0}x{self.k0}, {self.atom}, {self.stages} stages{split}"
+
+
+@attrs.frozen(kw_only=True)
+class GroupAttentionSchedule:
+    """A work-group takes `queries` rows through the keys, `keys` at a time."""
+
+    atom: str
+    queries: int
+    keys: int
+    group_size: int
+    across: int = 1
+    stages: int = 2
+
+    def __str__(self) -> str:
+        return f"attention {self.queries}x{self.keys}, {self.atom}"
+
+
+@attrs.frozen(kw_only=True)
+class RegisterAttentionSchedule:
+    """A work-item takes `strips` vectors of `width` queries through the keys, `keys` at a time."""
+
+    width: int
+    strips: int
+    keys: int
+    atom: ClassVar[str] = "fma"
+
+    def __str__(self) -> str:
+        return f"attention {self.width * self.strips}x{self.keys} in registers"
+
+
+Schedule: TypeAlias = (
+    PointwiseSchedule
+    | RowSchedule
+    | RegisterTileSchedule
+    | GroupTileSchedule
+    | GroupAttentionSchedule
+    | RegisterAttentionSchedule
+)

@@ -1,0 +1,1 @@
+"""Building, binding and launching: everything that needs the device itself."""

@@ -1,0 +1,77 @@
+"""The device memory behind the user's arrays, for one run or for a bound call."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from dynamic_fusion.fusion.components import Buffer
+from dynamic_fusion.runtime import staging
+from dynamic_fusion.runtime.arrays import AnyArray, Signature
+from dynamic_fusion.runtime.engine import Engine
+from dynamic_fusion.runtime.host_memory import Collect
+from dynamic_fusion.runtime.launches import Step
+
+
+class Binding:
+    """`before` and `after` are the steps that stage strided device arrays.
+
+    As a context manager, it makes sure that the device has finished with host arrays on the way out.
+    """
+
+    def __init__(self, engine: Engine, signature: Signature, arrays: dict[Buffer, AnyArray]) -> None:
+        self._engine, self._arrays = engine, dict(arrays)
+        self.memory: dict[Buffer, Any] = {}
+        self.before: list[Step] = []
+        self.after: list[Step] = []
+        self._collectors: dict[Buffer, Collect] = {}
+        self._outputs = signature.outputs
+        stays_on_device = any(isinstance(arrays[buffer], cl_array.Array) for buffer in signature.inputs)
+        for buffer in signature.inputs | signature.outputs:
+            if stays_on_device and buffer not in arrays:
+                self._arrays[buffer] = cl_array.Array(engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.pool)
+            array = self._arrays.get(buffer)
+            if isinstance(array, cl_array.Array):
+                self._attach(buffer, array)
+            elif buffer in signature.outputs:
+                self.memory[buffer], self._collectors[buffer] = engine.host.result(buffer.shape, buffer.dtype)
+            elif array is not None:
+                self.memory[buffer] = engine.host.upload(array)
+        self._on_device = [array for array in self._arrays.values() if isinstance(array, cl_array.Array)]
+        self._uses_host = len(self._on_device) < len(self.memory)
+        if pending := [event for array in self._on_device for event in array.events]:
+            cl.enqueue_barrier(engine.queue, pending)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._uses_host:
+            self._engine.queue.finish()
+
+    @property
+    def returns_to_host(self) -> bool:
+        return bool(self._collectors)
+
+    def results(self, event: cl.Event) -> dict[Buffer, AnyArray]:
+        """The outputs of the run that ends with `event`."""
+        for array in self._on_device:
+            array.add_event(event)
+        for buffer, collect in self._collectors.items():
+            given = self._arrays.get(buffer)
+            if isinstance(given, np.ndarray):
+                given[...] = collect()
+            else:
+                self._arrays[buffer] = collect()
+        return {buffer: self._arrays[buffer] for buffer in self._outputs}
+
+    def _attach(self, buffer: Buffer, array: cl_array.Array) -> None:
+        if staging.is_dense(array):
+            self.memory[buffer] = array.base_data
+            return
+        dense = self.memory[buffer] = self._engine.host.pool.allocate(buffer.nbytes)
+        is_input = buffer not in self._outputs
+        (self.before if is_input else self.after).append(staging.strided_copy(self._engine, array, dense, gathers=is_input))

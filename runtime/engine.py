@@ -1,0 +1,60 @@
+"""What all runtimes of one context share."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+
+import pyopencl as cl
+
+from dynamic_fusion.fusion.components import Identity
+from dynamic_fusion.fusion.context import GpuWorkloadContext
+from dynamic_fusion.fusion.devices import ensure_not_forked
+from dynamic_fusion.fusion.errors import DeviceError
+from dynamic_fusion.runtime.host_memory import HostMemory, SeparateHostMemory, SharedHostMemory
+from dynamic_fusion.runtime.programs import Programs
+from dynamic_fusion.runtime.scratch import Allocation, Scratch
+
+_engines: weakref.WeakKeyDictionary[GpuWorkloadContext, Engine] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+class Engine:
+    """`lock` covers the enqueues of one run, so that runs do not interleave on shared scratch memory."""
+
+    def __init__(self, context: GpuWorkloadContext) -> None:
+        self.queue, self.description = context.queue, context.description
+        self.programs = Programs(self.queue)
+        self.scratch = Scratch(self.queue.context, self.description.max_allocation_bytes)
+        self.constants: weakref.WeakValueDictionary[Identity, Allocation] = weakref.WeakValueDictionary()
+        self.checked_atoms: dict[object, bool] = {}
+        self.lock = threading.RLock()
+        self.host: HostMemory
+        if context.device.host_unified_memory:
+            self.host = SharedHostMemory(self.queue, needs_alignment=not self.description.is_cpu)
+        else:
+            self.host = SeparateHostMemory(self.queue)
+
+    @staticmethod
+    def of(context: GpuWorkloadContext) -> Engine:
+        ensure_not_forked()
+        with _lock:
+            if context not in _engines:
+                _engines[context] = Engine(context)
+            return _engines[context]
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+
+
+@contextlib.contextmanager
+def driver_errors(needed_bytes: int) -> Iterator[None]:
+    """Turns the driver's errors into ours."""
+    try:
+        yield
+    except (cl.MemoryError, MemoryError) as error:
+        raise DeviceError(f"out of memory: the work needs {needed_bytes:,} bytes ({error})") from error
+    except cl.Error as error:
+        raise DeviceError(f"the device failed on work that needs {needed_bytes:,} bytes: {error}") from error

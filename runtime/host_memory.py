@@ -1,0 +1,121 @@
+"""Getting NumPy arrays to the device and back: without a copy where memory is shared, else through pinned memory."""
+
+from __future__ import annotations
+
+import abc
+import concurrent.futures
+import ctypes
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.tools
+from numpy.typing import NDArray
+
+from dynamic_fusion.fusion import transfers
+from dynamic_fusion.fusion.dtypes import DType, Shape
+
+Collect: TypeAlias = Callable[[], NDArray[Any]]
+
+_ALIGNMENT = 128
+_LEAST_PINNED_BYTES = 2**18
+_CHUNK_BYTES = 2**22
+_MAX_PINNED_BYTES = 2**31
+
+
+class HostMemory(abc.ABC):
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+
+    @abc.abstractmethod
+    def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
+        """Device memory that holds `array`, dense, for what is enqueued next."""
+
+    @abc.abstractmethod
+    def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
+        """Device memory to write, and a function that waits for it and gives it as a fresh array."""
+
+
+class SharedHostMemory(HostMemory):
+    def __init__(self, queue: cl.CommandQueue, *, needs_alignment: bool) -> None:
+        super().__init__(queue)
+        self._needs_alignment = needs_alignment
+
+    def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
+        values = transfers.dense(array)
+        is_usable = not self._needs_alignment or values.ctypes.data % _ALIGNMENT == 0
+        how = cl.mem_flags.USE_HOST_PTR if is_usable else cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._queue.context, cl.mem_flags.READ_ONLY | how, hostbuf=values)
+
+    def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
+        nbytes = math.prod(shape) * dtype.itemsize
+        room = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        array: NDArray[Any] = np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+        memory = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+        def collect() -> NDArray[Any]:
+            # Reading a buffer into its own host memory is how OpenCL spells "make it visible"; nothing moves.
+            cl.enqueue_copy(self._queue, array, memory)
+            return array
+
+        return memory, collect
+
+
+class SeparateHostMemory(HostMemory):
+    """A driver copies pageable memory on one thread. Several threads and pinned memory are some times faster."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        super().__init__(queue)
+        self._threads = concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        self._free: dict[int, list[NDArray[np.uint8]]] = {}
+        self._pinned_bytes = 0
+        self._lock = threading.Lock()
+
+    def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
+        values, memory = transfers.dense(array).reshape(-1).view(np.uint8), self.pool.allocate(array.nbytes)
+        if values.size < 2 * _CHUNK_BYTES:
+            cl.enqueue_copy(self._queue, memory, values)
+            return memory
+
+        def send(start: int) -> None:
+            chunk = values[start : start + _CHUNK_BYTES]
+            staged = self._room(_CHUNK_BYTES)[: chunk.size]
+            staged[:] = chunk
+            cl.enqueue_copy(self._queue, memory, staged, dst_offset=start)
+
+        list(self._threads.map(send, range(0, values.size, _CHUNK_BYTES)))
+        return memory
+
+    def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
+        nbytes = math.prod(shape) * dtype.itemsize
+        memory = self.pool.allocate(nbytes)
+
+        def collect() -> NDArray[Any]:
+            array: NDArray[Any] = np.ndarray(shape, dtype, self._room(nbytes))
+            cl.enqueue_copy(self._queue, array, memory)
+            return array
+
+        return memory, collect
+
+    def _room(self, nbytes: int) -> NDArray[np.uint8]:
+        """Pinned memory, while the budget lasts. It is used again once the last view of it is gone."""
+        size = 1 << (nbytes - 1).bit_length()
+        with self._lock:
+            free = self._free.setdefault(size, [])
+            if not free:
+                if nbytes < _LEAST_PINNED_BYTES or self._pinned_bytes + size > _MAX_PINNED_BYTES:
+                    return np.empty(nbytes, np.uint8)
+                memory = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+                flags = cl.map_flags.READ | cl.map_flags.WRITE
+                free.append(cl.enqueue_map_buffer(self._queue, memory, flags, 0, (size,), np.uint8)[0])
+                self._pinned_bytes += size
+            mapped = free.pop()
+        loan = (ctypes.c_uint8 * size).from_buffer(mapped)
+        weakref.finalize(loan, free.append, mapped)
+        return np.frombuffer(loan, np.uint8, nbytes)

@@ -1,0 +1,166 @@
+"""Built kernels with their arguments in place, ready to be enqueued."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyopencl as cl
+
+from dynamic_fusion.codegen.plan import Kernel, plan_as_given
+from dynamic_fusion.fusion.components import Buffer, MemoryType
+from dynamic_fusion.fusion.description import IMAGE_FROM_BUFFER
+from dynamic_fusion.fusion.dtypes import FLOAT16
+from dynamic_fusion.runtime.engine import Engine
+from dynamic_fusion.runtime.scratch import Allocation, Slots
+
+Step: TypeAlias = Callable[[cl.CommandQueue], cl.Event]
+Memory: TypeAlias = Mapping[Buffer, cl.MemoryObjectHolder]
+
+
+class Workload:
+    """A plan's programs, constants and scratch memory. `on_build(done, total)` reports progress."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        kernels: Sequence[Kernel],
+        *,
+        size_generic: bool = False,
+        on_build: Callable[[int, int], None] = lambda *_: None,
+    ) -> None:
+        self.engine, self.kernels, self.slots = engine, kernels, Slots.of(kernels)
+        self.executables = []
+        self._held: dict[Buffer, Allocation] = {}
+        for kernel in kernels:
+            on_build(len(self.executables), len(kernels))
+            self.executables.append(engine.programs.executable(kernel.code, size_generic=size_generic))
+            self._held |= {b: _constant(engine, b) for b in kernel.buffers if b.memory_type is MemoryType.CONSTANT}
+        on_build(len(kernels), len(kernels))
+        leased = engine.scratch.lease(self.slots.sizes)
+        self._held |= {buffer: leased[number] for buffer, number in self.slots.numbers.items()}
+        self._workspaces: dict[tuple[str, int], cl.Buffer] = {}
+        self.faults: list[tuple[cl.Buffer, tuple[str, ...]]] = []
+        self.workspaces = [self._workspaces_of(kernel) for kernel in kernels]
+
+    def memory(self, buffer: Buffer) -> cl.Buffer:
+        return self._held[buffer].memory
+
+    def _workspaces_of(self, kernel: Kernel) -> list[cl.Buffer]:
+        """Kernels run one after another, so they can share all but the faults that they report."""
+        memories = []
+        for workspace in kernel.code.workspaces:
+            nbytes = workspace.array.size * workspace.array.dtype.itemsize
+            key = workspace.array.name, 1 << (nbytes - 1).bit_length()
+            if key not in self._workspaces or key[0] == "faults":
+                self._workspaces[key] = self.engine.allocate(key[1])
+                if workspace.starts_zeroed:
+                    cl.enqueue_fill_buffer(self.engine.queue, self._workspaces[key], np.uint8(0), 0, key[1])
+            if key[0] == "faults":
+                self.faults.append((self._workspaces[key], kernel.code.complaints))
+            memories.append(self._workspaces[key])
+        return memories
+
+
+class Launches:
+    """Kernel objects of its own, so that its arguments stay set."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self._open: list[tuple[cl.Kernel, int, Buffer]] = []
+        self._images: dict[Buffer, list[_Image]] = {}
+        self.steps_by_kernel: list[list[Step]] = []
+        for planned, executable, workspaces in zip(workload.kernels, workload.executables, workload.workspaces, strict=True):
+            kernel, code = executable.new_kernel(), planned.code
+            steps: list[Step] = []
+            for number, (array, buffer) in enumerate(zip(planned.body.parameters, planned.buffers, strict=True)):
+                if array.image_width:
+                    image = _Image(workload.engine, kernel, number, buffer, array.image_width)
+                    steps += image.steps
+                    self._images.setdefault(buffer, []).append(image)
+                elif buffer.memory_type is MemoryType.USER:
+                    self._open.append((kernel, number, buffer))
+                else:
+                    kernel.set_arg(number, workload.memory(buffer))
+            for number, argument in enumerate([*workspaces, *executable.sizes], len(planned.buffers)):
+                kernel.set_arg(number, argument)
+            sizes = (code.groups * code.group_size,), (code.group_size,)
+            self.steps_by_kernel.append([*steps, _launch(kernel, *sizes)])
+        self._show_images({b: workload.memory(b) for b in self._images if b.memory_type is not MemoryType.USER})
+        self.steps = [step for steps in self.steps_by_kernel for step in steps]
+
+    def point_at(self, memory: Memory) -> None:
+        """Set the user's buffers, which the caller keeps alive."""
+        for kernel, number, buffer in self._open:
+            kernel.set_arg(number, memory[buffer])
+        self._show_images(memory)
+
+    def enqueue(self, queue: cl.CommandQueue) -> cl.Event:
+        for step in self.steps:
+            event = step(queue)
+        return event
+
+    def _show_images(self, memory: Memory) -> None:
+        for buffer, images in self._images.items():
+            for image in images * (buffer in memory):
+                image.show(memory[buffer])
+
+
+def _launch(kernel: cl.Kernel, global_size: tuple[int], local_size: tuple[int]) -> Step:
+    enqueue = cl.enqueue_nd_range_kernel
+    return lambda queue: enqueue(queue, kernel, global_size, local_size)
+
+
+class _Image:
+    """A buffer as a kernel's image argument: a view where the device allows it, else a copy before each launch."""
+
+    def __init__(self, engine: Engine, kernel: cl.Kernel, number: int, buffer: Buffer, row_length: int) -> None:
+        self._engine, self._kernel, self._number = engine, kernel, number
+        channels = cl.channel_type.HALF_FLOAT if buffer.dtype == FLOAT16 else cl.channel_type.FLOAT
+        self._format = cl.ImageFormat(cl.channel_order.RGBA, channels)
+        self._pitch = row_length * buffer.dtype.itemsize
+        self._shape = row_length // 4, buffer.nbytes // self._pitch
+        device = engine.queue.device
+        pitch_pixels = IMAGE_FROM_BUFFER in device.extensions and engine.description.image_pitch_pixels
+        # Memory that wraps a host array may miss the alignment that a view needs.
+        may_be_wrapped = buffer.memory_type is MemoryType.USER and device.type & cl.device_type.CPU
+        self._is_view = bool(pitch_pixels) and self._shape[0] % pitch_pixels == 0 and not may_be_wrapped
+        self._is_constant = buffer.memory_type is MemoryType.CONSTANT
+        self.steps: list[Step] = [] if self._is_view or self._is_constant else [self._copy]
+        self._image: cl.Image | None = None
+
+    def show(self, memory: cl.MemoryObjectHolder) -> None:
+        self._memory = memory
+        if self._is_view or self._image is None:
+            description = cl.ImageDescriptor()
+            description.image_type = cl.mem_object_type.IMAGE2D
+            description.shape = self._shape
+            description.pitches = (self._pitch * self._is_view,)
+            description.array_size = description.num_mip_levels = description.num_samples = 0
+            if self._is_view:
+                description.buffer = cl.Buffer.from_int_ptr(memory.int_ptr)
+            self._image = cl.Image(self._engine.queue.context, cl.mem_flags.READ_ONLY, self._format, desc=description)
+            self._kernel.set_arg(self._number, self._image)
+        if self._is_constant and not self._is_view:
+            self._copy(self._engine.queue)
+
+    def _copy(self, queue: cl.CommandQueue) -> cl.Event:
+        return cl.enqueue_copy(queue, self._image, self._memory, offset=0, origin=(0, 0), region=self._shape)
+
+
+def _constant(engine: Engine, buffer: Buffer) -> Allocation:
+    """A constant's memory. One with a recipe is computed here, unless some runtime already holds it."""
+    if buffer.recipe is None:
+        return Allocation(buffer.data)
+    allocation = engine.constants.get(buffer.recipe.identity)
+    if allocation is None:
+        allocation = Allocation(engine.allocate(buffer.nbytes))
+        target = Buffer(buffer.shape, buffer.dtype, MemoryType.USER)
+        portable = engine.description.portable
+        launches = Launches(Workload(engine, plan_as_given({target: buffer.recipe}, portable), size_generic=True))
+        launches.point_at({target: allocation.memory})
+        with engine.lock:
+            launches.enqueue(engine.queue).wait()
+            allocation = engine.constants.setdefault(buffer.recipe.identity, allocation)
+    return allocation

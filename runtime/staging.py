@@ -1,0 +1,29 @@
+"""Kernels take dense buffers; a device array with an offset or strides goes through a dense copy."""
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from dynamic_fusion.codegen.source import SourceWriter
+from dynamic_fusion.fusion.index import round_up
+from dynamic_fusion.fusion.tensor import MAX_RANK
+from dynamic_fusion.runtime.engine import Engine
+from dynamic_fusion.runtime.launches import Step
+
+
+def is_dense(array: cl_array.Array) -> bool:
+    return array.offset == 0 and array.flags.c_contiguous
+
+
+def strided_copy(engine: Engine, array: cl_array.Array, dense: Any, *, gathers: bool) -> Step:
+    """A step that copies `array` into `dense` if it `gathers`, else back."""
+    unit = int(np.gcd.reduce([array.dtype.itemsize, array.offset, *array.strides]))
+    source = SourceWriter.macros("strided_copy").strided_copy(unit, array.dtype.itemsize // unit, len(array.shape), gathers)
+    kernel = engine.programs.build(source).all_kernels()[0]
+    padding = [0] * (MAX_RANK - len(array.shape))
+    extents, strides = (np.array([*values, *padding], np.int64) for values in (array.shape, array.strides))
+    for number, argument in enumerate([array.base_data, dense, np.int64(array.offset), np.int64(array.size), extents, strides]):
+        kernel.set_arg(number, argument)
+    return lambda queue: cl.enqueue_nd_range_kernel(queue, kernel, (round_up(array.size, 256),), None)

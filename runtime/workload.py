@@ -1,0 +1,172 @@
+"""The runtime that users hold."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from dynamic_fusion.codegen.plan import Kernel
+from dynamic_fusion.fusion.components import Buffer
+from dynamic_fusion.fusion.devices import ensure_not_forked
+from dynamic_fusion.fusion.drawing import Drawing
+from dynamic_fusion.fusion.errors import BindingError, require
+from dynamic_fusion.fusion.sketch import GpuWorkloadSketch
+from dynamic_fusion.fusion.tensor import TensorInfo
+from dynamic_fusion.runtime import building, tuner
+from dynamic_fusion.runtime.arrays import Signature
+from dynamic_fusion.runtime.binding import Binding
+from dynamic_fusion.runtime.engine import Engine, driver_errors
+from dynamic_fusion.runtime.launches import Launches
+from dynamic_fusion.runtime.reports import Explanation, KernelTime, Profile
+from dynamic_fusion.runtime.timing import kernel_seconds
+
+
+class BoundCall(Protocol):
+    """Enqueues one run on the context's queue, after `wait_for`, and returns its last event."""
+
+    def __call__(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event: ...
+
+
+class Outputs(Mapping[TensorInfo | str, Any]):
+    """The results of a run, by `TensorInfo` or by name. It iterates over the `TensorInfo`s."""
+
+    def __init__(self, signature: Signature, arrays: Mapping[Buffer, Any]) -> None:
+        self._signature, self._arrays = signature, arrays
+
+    def __getitem__(self, key: TensorInfo | str) -> Any:
+        buffer = self._signature.buffer_of(key)
+        if buffer not in self._signature.outputs:
+            raise KeyError(key)
+        return self._arrays[buffer]
+
+    def __iter__(self) -> Iterator[TensorInfo]:
+        return iter(self._signature.outputs.values())
+
+    def __len__(self) -> int:
+        return len(self._signature.outputs)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class ClWorkloadRuntime:
+    """Plans, generates and builds a sketch as it is now. It may be used from several threads.
+
+    `fuse=False` keeps operators apart. `tune` searches each kernel's schedules, for that many seconds if
+    it is a number, and records the winners for every later runtime. `size_generic` builds programs that
+    sketches of other sizes can reuse. `progress(stage, done, total)` is called as kernels are tuned and built.
+    """
+
+    def __init__(
+        self,
+        sketch: GpuWorkloadSketch,
+        *,
+        fuse: bool = True,
+        tune: bool | float = False,
+        size_generic: bool = False,
+        progress: building.Progress = lambda *_: None,
+    ) -> None:
+        require(isinstance(sketch, GpuWorkloadSketch), f"{sketch!r} is not a GpuWorkloadSketch")
+        require(sketch.outputs, "the sketch has no output; mark a result with GpuOutput.create_op")
+        require(isinstance(tune, int | float) and tune >= 0, f"tune is {tune!r}; it must be a bool, or seconds a kernel")
+        self.context, self.inputs, self.outputs = sketch.context, sketch.inputs, sketch.outputs
+        self._engine, self._operations = Engine.of(sketch.context), sketch.operations
+        self._signature = Signature(self.inputs, self.outputs, self._engine.queue.context)
+        self._workload, self._device = building.build(
+            self._engine,
+            sketch.results,
+            fuse=fuse,
+            tuning_seconds=tuner.DEFAULT_SECONDS if tune is True else tune,
+            size_generic=size_generic,
+            progress=progress,
+        )
+        self._needed_bytes = building.needed_bytes(list(self.kernels))
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """The kernels of one run, in launch order."""
+        return tuple(self._workload.kernels)
+
+    @functools.cached_property
+    def _launches(self) -> Launches:
+        return Launches(self._workload)
+
+    def run(self, tensors: Mapping[Any, Any]) -> Outputs:
+        """Run once on arrays keyed by `TensorInfo` or name. An output that is among them is written in place.
+
+        With NumPy inputs it waits, and gives fresh NumPy arrays. With any pyopencl input it only
+        enqueues, and gives pyopencl arrays that carry the run's event.
+        """
+        ensure_not_forked()
+        arrays, queue = self._signature.check(tensors), self._engine.queue
+        with driver_errors(self._needed_bytes):
+            binding = Binding(self._engine, self._signature, arrays)
+            faults = self._workload.faults if binding.returns_to_host else []
+            flags = [np.zeros(len(complaints), np.int32) for _, complaints in faults]
+            with binding:
+                with self._engine.lock:
+                    self._launches.point_at(binding.memory)
+                    for memory, _ in faults:
+                        cl.enqueue_fill_buffer(queue, memory, np.uint8(0), 0, memory.size)
+                    for step in (*binding.before, *self._launches.steps, *binding.after):
+                        event = step(queue)
+                    for (memory, _), flagged in zip(faults, flags, strict=True):
+                        cl.enqueue_copy(queue, flagged, memory)
+                for (_, complaints), flagged in zip(faults, flags, strict=True):
+                    if flagged.any():
+                        raise BindingError(complaints[flagged.argmax()])
+                return Outputs(self._signature, binding.results(event))
+
+    def bind(self, tensors: Mapping[Any, cl_array.Array]) -> BoundCall:
+        """Check pyopencl arrays for every input and output once, and get a call that only enqueues."""
+        ensure_not_forked()
+        with driver_errors(self._needed_bytes):
+            binding = Binding(self._engine, self._signature, self._signature.check(tensors, on_device=True))
+            launches = Launches(self._workload)
+            launches.point_at(binding.memory)
+        *leading, last = (*binding.before, *launches.steps, *binding.after)
+        queue, lock, needed_bytes = self._engine.queue, self._engine.lock, self._needed_bytes
+
+        def call(wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
+            ensure_not_forked()
+            try:
+                with lock:
+                    if wait_for:
+                        cl.enqueue_barrier(queue, wait_for)
+                    for step in leading:
+                        step(queue)
+                    return last(queue)
+            except cl.Error:
+                with driver_errors(needed_bytes):
+                    raise
+
+        call.keeps_alive = binding, launches  # type: ignore[attr-defined]
+        return call
+
+    def explain(self) -> Explanation:
+        """The groups with their schedules, the bytes that fusing saves, and the reason for each cut."""
+        auxiliary_bytes = sum(self._workload.slots.sizes)
+        return Explanation(self._device.name, self.kernels, auxiliary_bytes, sorted(self._device.refused_atoms))
+
+    def profile(self, tensors: Mapping[Any, Any]) -> Profile:
+        """Each kernel's device time on these inputs, as the median of several runs."""
+        ensure_not_forked()
+        inputs = {b: array for b, array in self._signature.check(tensors).items() if b in self._signature.inputs}
+        with driver_errors(self._needed_bytes), Binding(self._engine, self._signature, inputs) as binding:
+            launches = Launches(self._workload)
+            launches.point_at(binding.memory)
+            for step in binding.before:
+                step(self._engine.queue)
+            return Profile(list(map(KernelTime, self.kernels, kernel_seconds(launches, rounds=5))))
+
+    def draw(self) -> Drawing:
+        """A picture of the operators in the kernels that compute them."""
+        return Drawing.of(self._operations, [kernel.origins for kernel in self.kernels])
+
+    def _repr_svg_(self) -> str | None:
+        return self.draw()._repr_svg_()

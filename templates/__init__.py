@@ -1,0 +1,1 @@
+"""Kernel skeletons, matrix atoms and helper functions: OpenCL C in Jinja."""
