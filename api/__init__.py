@@ -127,6 +127,7 @@ from dynamic_fusion.operators.resize import (
 from dynamic_fusion.operators.softmax import GpuSoftmax, SoftmaxAttributes
 from dynamic_fusion.operators.transpose_convolution import GpuTransposeConv2d, TransposeConv2dAttributes
 from dynamic_fusion.operators.windows import DimensionRoundingType, Padding2D, Size2D
+from dynamic_fusion.runtime.workload import ClWorkloadRuntime
 
 __all__ = [
     "FLOATS",
@@ -263,11 +264,3 @@ __all__ = [
     "expr",
     "map_operands",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name != "ClWorkloadRuntime":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from dynamic_fusion.runtime.workload import ClWorkloadRuntime
-
-    return ClWorkloadRuntime

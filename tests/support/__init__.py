@@ -1,0 +1,1 @@
+"""Helpers and references that tests share."""
