@@ -77,7 +77,9 @@ def conv2d(x, w, bias=0, *, stride=(1, 1), pad=(0, 0, 0, 0), dilation=(1, 1), gr
     for i, j in np.ndindex(*taps):
         cells = padded[:, i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]][:, :height, :width]
         grouped = cells.reshape(*cells.shape[:3], groups, inputs)
-        result += np.einsum("byxgc,goc->byxgo", grouped, filters[:, :, i, j]).reshape(result.shape)
+        result += np.einsum("byxgc,goc->byxgo", grouped, filters[:, :, i, j], optimize=True).reshape(
+            result.shape
+        )
     return result + bias
 
 
