@@ -50,7 +50,9 @@ class Run:
         return any(condition.variables & self.lane.variables for condition in self.guard)
 
     def guard_at(self, *numbers: int) -> Guard:
-        return guard_of(c for number in numbers for c in substitute_all(self.guard, bind([self.lane], [number])))
+        return guard_of(
+            c for number in numbers for c in substitute_all(self.guard, bind([self.lane], [number]))
+        )
 
 
 def runs(array: Array, offset: Index, guard: Guard, lane: Index, device: DeviceDescription) -> Iterator[Run]:

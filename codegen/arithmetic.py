@@ -10,7 +10,15 @@ from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, DType, value_range
 from dynamic_fusion.fusion.expr import Expr
 
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}
-_INFIX = _WRAPPING | {"divide": "/", "less": "<", "less_equal": "<=", "equal": "==", "and": "&", "or": "|", "xor": "^"}
+_INFIX = _WRAPPING | {
+    "divide": "/",
+    "less": "<",
+    "less_equal": "<=",
+    "equal": "==",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+}
 _OWN_FUNCTIONS = frozenset({"minimum", "maximum", "abs", "tanh", "erf"})
 _OWN_ON_CPUS = frozenset({"exp", "rint"})
 """PoCL's built-ins take several times as long."""

@@ -26,7 +26,8 @@ _LINE_BYTES = 128
 class TileLayout:
     """`extent` rows of an operand by `depth` along K, in local memory; neighbours lie `along_k` or across it.
 
-    A `swizzled` tile is made of 128-byte lines, as NVIDIA's matrix units read them. Any other is padded.
+    A `swizzled` tile is made of 128-byte lines, as NVIDIA's matrix units read them. In any other the
+    lines are padded, and rows 4 apart are neighbours, since neighbouring work-items read those together.
     """
 
     dtype: DType
@@ -46,9 +47,14 @@ class TileLayout:
         return _LINE_BYTES // self.dtype.itemsize
 
     @property
+    def _pitch(self) -> int:
+        """Of a padded line: an odd number of 16-byte pieces, so that neighbouring lines start in other banks."""
+        return (self.depth if self.along_k else self.extent) | self.width
+
+    @property
     def plane_bytes(self) -> int:
         if not self.swizzled:
-            return (self.extent + self.width) * self.depth * self.dtype.itemsize
+            return self._pitch * (self.extent if self.along_k else self.depth) * self.dtype.itemsize
         return round_up(self.extent, 8 if self.along_k else self.line) * self.depth * self.dtype.itemsize
 
     @property
@@ -58,7 +64,8 @@ class TileLayout:
     def linear_offset(self, row: Index | int, k: Index | int) -> Index:
         row, k = as_index(row), as_index(k)
         if not self.swizzled:
-            return (k * (self.extent + self.width) + row) * self.dtype.itemsize
+            line, place = (row % 4 * (self.extent // 4) + row // 4, k) if self.along_k else (k, row)
+            return (line * self._pitch + place) * self.dtype.itemsize
         along, across, lines = (k, row, self.extent) if self.along_k else (row, k, self.depth)
         return (along // self.line * lines + across) * _LINE_BYTES + along % self.line * self.dtype.itemsize
 
@@ -161,10 +168,12 @@ class Fma(Atom):
         return False
 
     def layout(self, dtype: DType, extent: int, depth: int, *, lies_along_k: bool) -> TileLayout:
-        return TileLayout(dtype, extent, depth, along_k=False, swizzled=False)
+        return TileLayout(dtype, extent, depth, along_k=lies_along_k, swizzled=False)
 
     def row(self, thread: Index, i: Index | int) -> Index:
-        return (as_index(i) // 4 * (self.group_size // self.across) + thread // self.across) * 4 + as_index(i) % 4
+        return (as_index(i) // 4 * (self.group_size // self.across) + thread // self.across) * 4 + as_index(
+            i
+        ) % 4
 
     def column(self, thread: Index, j: Index | int) -> Index:
         return (as_index(j) // 4 * self.across + thread % self.across) * 4 + as_index(j) % 4
@@ -228,4 +237,8 @@ ATOMS: dict[str, type[Atom]] = {atom.name: atom for atom in (Wgmma, SplitTf32, M
 
 
 def atoms_for(dtype: DType, device: DeviceDescription) -> list[type[Atom]]:
-    return [atom for atom in ATOMS.values() if atom.serves(dtype, device) and atom.name not in device.refused_atoms]
+    return [
+        atom
+        for atom in ATOMS.values()
+        if atom.serves(dtype, device) and atom.name not in device.refused_atoms
+    ]

@@ -65,7 +65,9 @@ class Block:
         """`count` is a size, and so may become an argument, unless the loop is unrolled."""
         if unroll:
             self.write("#pragma unroll")
-        with self.scope(f"for (index_t {name} = 0; {name} < {count if unroll else self.writer.size(count)}; {name}++)"):
+        with self.scope(
+            f"for (index_t {name} = 0; {name} < {count if unroll else self.writer.size(count)}; {name}++)"
+        ):
             yield variable(name, count, depth=2)
 
     def sweep(self, counter: Index) -> Iterator[int]:
@@ -85,14 +87,22 @@ class Block:
         return variable(name, extent, depth), () if is_inside else (extent - 1 - actual,)
 
     def enter(
-        self, point: Point, name: str, axes: Sequence[Index], index: Index, inner: Index = _NO_LANE, depth: int = 1
+        self,
+        point: Point,
+        name: str,
+        axes: Sequence[Index],
+        index: Index,
+        inner: Index = _NO_LANE,
+        depth: int = 1,
     ) -> Point:
         """`point` moved to piece number `index` along `axes`, where the variable `inner` runs through a piece."""
         extent, width = math.prod(axis.high + 1 for axis in axes), inner.high + 1
         piece, in_range = self.counter(name, index, ceil_div(extent, width), depth=depth)
         offset = piece * width + inner
         ragged = guard_of([extent - 1 - offset])
-        return attrs.evolve(point.at(axes, offset), in_range=point.in_range + in_range, ragged=point.ragged + ragged)
+        return attrs.evolve(
+            point.at(axes, offset), in_range=point.in_range + in_range, ragged=point.ragged + ragged
+        )
 
     def leave_unless(self, point: Point, jump: str) -> Point:
         if point.in_range:
@@ -111,7 +121,9 @@ class Block:
         for condition in guard_of(substitute_all(guard, bindings)):
             varying = condition - condition.constant
             if all(weight < 0 for _, weight in condition.terms):
-                texts.append(f"{self.index(0 - varying, lane)} < {self.index(as_index(condition.constant + 1))}")
+                texts.append(
+                    f"{self.index(0 - varying, lane)} < {self.index(as_index(condition.constant + 1))}"
+                )
             else:
                 texts.append(f"{self.index(varying, lane)} >= {self.index(as_index(-condition.constant))}")
         return " && ".join(dict.fromkeys(texts))
@@ -130,12 +142,15 @@ class Block:
 
     def put(self, array: Array, offset: Index, value: Value, guard: Guard = ()) -> None:
         offset, *conditions = substitute_all((offset, *guard), bind([self._sweep[0]], [self._sweep[1]]))
-        for run in access.runs(array, offset, tuple(conditions), lanes_in([offset, *guard]), self.writer.device):
+        for run in access.runs(
+            array, offset, tuple(conditions), lanes_in([offset, *guard]), self.writer.device
+        ):
             whole, part = self.condition(run.guard_at(0, run.width - 1)), value.part(run.first, run.width)
             if run.width == 3 or (run.width > 1 and self._uses_built_ins(array)):
                 statement = f"vstore{run.width}({part}, 0, {array.name} + ({self.index(run.offset)}));"
             else:
-                statement = f"{self._element(array, run)} = {part};"
+                target, moved = self._element(array, run)
+                statement = f"{target} = {f'as_{moved}({part})' if moved else part};"
             singles = [
                 (self.condition(run.guard_at(lane)), f"{array.name}[{self.index(run.offset + lane)}]", lane)
                 for lane in range(run.width * run.is_ragged)
@@ -197,7 +212,9 @@ class Block:
         if width == 1:
             return self._let(BOOL, 1, self.condition(guard) or "1")
         if self.writer.device.is_cpu and all(max(c.high, -c.low) < 2**31 for c in guard):
-            return self.value(functools.reduce(Expr.__and__, (expr.index_value(c, INT32) >= 0 for c in guard)))
+            return self.value(
+                functools.reduce(Expr.__and__, (expr.index_value(c, INT32) >= 0 for c in guard))
+            )
         parts = [f"-({self.condition(guard, number) or 1})" for number in range(width)]
         return self._let(BOOL, width, vector(BOOL, width, parts))
 
@@ -210,7 +227,9 @@ class Block:
             return self._load_lanes(array, offset, tuple(conditions))
         parts = []
         for number in range(width):
-            turned, *conditions = substitute_all((offset, *guard), bind([lane, counter], [number, lanes(count)]))
+            turned, *conditions = substitute_all(
+                (offset, *guard), bind([lane, counter], [number, lanes(count)])
+            )
             parts.append(self._load_lanes(array, turned, tuple(conditions)).lane(step))
         text = vector(array.dtype, width, parts)
         return Value(text, array.dtype) if width == 1 else self._let(array.dtype, width, text)
@@ -221,7 +240,9 @@ class Block:
         parts = [self._let(array.dtype, run.width, self._read(array, run)) for run in runs]
         if len(parts) == 1:
             return parts[0]
-        return self._let(array.dtype, lane.high + 1, vector(array.dtype, lane.high + 1, [p.text for p in parts]))
+        return self._let(
+            array.dtype, lane.high + 1, vector(array.dtype, lane.high + 1, [p.text for p in parts])
+        )
 
     def _read(self, array: Array, run: Run) -> str:
         if array.image_width:
@@ -230,10 +251,13 @@ class Block:
         elif run.width == 3 or (run.width > 1 and self._uses_built_ins(array)):
             text = f"vload{run.width}(0, {array.name} + ({self.index(run.offset, run.first)}))"
         else:
-            text = self._element(array, run)
+            text, moved = self._element(array, run)
+            text = f"as_{type_name(array.dtype, run.width)}({text})" if moved else text
         whole = self.condition(run.guard_at(0, run.width - 1), run.first)
         if run.is_ragged:
-            singles = [Run(run.first + n, _NO_LANE, run.offset + n, run.guard_at(n)) for n in range(run.width)]
+            singles = [
+                Run(run.first + n, _NO_LANE, run.offset + n, run.guard_at(n)) for n in range(run.width)
+            ]
             otherwise = vector(array.dtype, run.width, [self._read(array, single) for single in singles])
         else:
             otherwise = f"({type_name(array.dtype, run.width)})0"
@@ -243,15 +267,20 @@ class Block:
         """Mali's compiler knows `vloadn` best; NVIDIA's makes scalar loads of it, and PoCL's calls."""
         return self.writer.device.is_mali and array.address_space != "local"
 
-    def _element(self, array: Array, run: Run) -> str:
+    def _element(self, array: Array, run: Run) -> tuple[str, str | None]:
+        """The run as an lvalue, and its type if that is not the run's own."""
         offset = self.index(run.offset, run.first)
         if run.width == 1:
-            return f"{array.name}[{offset}]"
-        name = type_name(array.dtype, run.width)
+            return f"{array.name}[{offset}]", None
+        name, moved = type_name(array.dtype, run.width), None
         if access.allows_loose_vectors(array, self.writer.device):
             loose = f"typedef {name} __attribute__((aligned({array.dtype.itemsize}))) loose_{name};"
             name = self.writer.declare(f"loose_{name}", loose)
-        return f"*({array.address_space} {'const ' * (not array.is_written)}{name}*)({array.name} + ({offset}))"
+        elif array.dtype.itemsize < 4 < run.width:
+            # PTX has vectors of at most four elements, so narrow ones move as words.
+            name = moved = f"uint{run.width * array.dtype.itemsize // 4}"
+        qualifier = "" if array.is_written else "const "
+        return f"*({array.address_space} {qualifier}{name}*)({array.name} + ({offset}))", moved
 
 
 def _conditional(condition: str, statement: str) -> str:

@@ -1,13 +1,14 @@
 """How a body's accesses lie in memory: what schedules and skeletons both need to know."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
+from dynamic_fusion.codegen.access import lanes, lanes_in, uniform_where_possible
 from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.expr import Expr, subexpressions
-from dynamic_fusion.fusion.index import Index, Position, bind
+from dynamic_fusion.fusion.index import Index, Position, bind, ceil_div, substitute_all, variable
 
 
 def extent(axes: Sequence[Index]) -> int:
@@ -26,6 +27,17 @@ def is_contiguous(value: Expr, axis: Index) -> bool:
     return bool(loads) and step(max(loads, key=lambda load: load.detail.size).indices[0], axis) == 1
 
 
+def count_gathers(parts: Iterable[Expr], axis: Index, width: int) -> int:
+    """The loads among `parts` that a vector of `width` along `axis` would have to make lane by lane."""
+    lane = lanes(width)
+    along = bind([axis], [variable("vector", ceil_div(axis.high + 1, width)) * width + lane])
+    loads = (substitute_all(part.indices, along) for part in parts if part.op == "load")
+    return sum(
+        offset.stride(lane) not in (0, 1) or lanes_in(uniform_where_possible(tuple(guard), lane)).high > 0
+        for offset, *guard in loads
+    )
+
+
 def kept_axes(body: Body) -> list[Index]:
     return [axis for number, axis in enumerate(body.axes) if axis.terms and number not in body.reduced_axes]
 
@@ -39,7 +51,9 @@ def vector_width(body: Body) -> int:
     """Elements in 16 bytes of the narrowest array that matters."""
     arrays = [array for array, _ in body.accesses]
     largest = max(array.size for array in arrays)
-    return 16 // min(array.dtype.itemsize for array in arrays if array.is_written or 4 * array.size >= largest)
+    return 16 // min(
+        array.dtype.itemsize for array in arrays if array.is_written or 4 * array.size >= largest
+    )
 
 
 @attrs.frozen

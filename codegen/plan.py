@@ -86,7 +86,9 @@ class Kernel:
         """Of its products, if it has any; else one for each operation on each element."""
         products = [self.body.product, self.body.scores and self.body.scores.product]
         multiplied = sum(2 * math.prod(product.space) * product.depth for product in products if product)
-        return multiplied or math.prod(self.body.space) * sum(bool(part.arguments) for part in self.body.expressions)
+        return multiplied or math.prod(self.body.space) * sum(
+            bool(part.arguments) for part in self.body.expressions
+        )
 
 
 def plan(
@@ -116,12 +118,16 @@ def plan_as_given(
         body, origins = lowered.body, lowered.group.origins
         chosen = choose(body) or _default_schedule(body, device, size_generic)
         code = generate(_kernel_name(origins), body, chosen, device, size_generic)
-        kernels.append(Kernel(body, chosen, code, lowered.buffers, origins, lowered.group.reason, _bytes_saved(lowered)))
+        kernels.append(
+            Kernel(body, chosen, code, lowered.buffers, origins, lowered.group.reason, _bytes_saved(lowered))
+        )
     return kernels
 
 
 @functools.lru_cache(maxsize=256)
-def generate(name: str, body: Body, chosen: Schedule, device: DeviceDescription, size_generic: bool) -> KernelSource:
+def generate(
+    name: str, body: Body, chosen: Schedule, device: DeviceDescription, size_generic: bool
+) -> KernelSource:
     return _SKELETONS[type(chosen)](SourceWriter(name, body.parameters, device, size_generic), body, chosen)
 
 
@@ -132,7 +138,9 @@ def _default_schedule(body: Body, device: DeviceDescription, size_generic: bool)
 
 def _kernel_name(origins: tuple[Origin, ...]) -> str:
     """Users name their own operators, so only letters and digits are kept."""
-    words = dict.fromkeys(re.sub("[^a-z0-9]", "", origin.name.removeprefix("Gpu").lower())[:20] for origin in origins)
+    words = dict.fromkeys(
+        re.sub("[^a-z0-9]", "", origin.name.removeprefix("Gpu").lower())[:20] for origin in origins
+    )
     return "_".join(["fused", *list(filter(None, words))[:5]]) if origins else "fused_copy"
 
 

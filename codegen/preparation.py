@@ -7,7 +7,16 @@ import attrs
 from dynamic_fusion.codegen.heuristics import mali
 from dynamic_fusion.codegen.heuristics.register_tiles import cpu_panel_width
 from dynamic_fusion.fusion import views
-from dynamic_fusion.fusion.components import Component, Contract, Fold, MatMulKernel, Reduce, View, pinned, reduce
+from dynamic_fusion.fusion.components import (
+    Component,
+    Contract,
+    Fold,
+    MatMulKernel,
+    Reduce,
+    View,
+    pinned,
+    reduce,
+)
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import BYTES, computed_as
 from dynamic_fusion.fusion.graph import Results, rewrite
@@ -48,7 +57,11 @@ def _split_rows(reduction: Reduce, device: DeviceDescription) -> Component:
     flat = views.reshape(operand, (*operand.shape[:first], length, *operand.shape[last + 1 :]))
     neutral = reduction.fold.neutral(reduction.dtype).value
     cut = views.blocks(flat, first, min(length, round_up(ceil_div(length, count), 64)), neutral)
-    others = [axis if axis < first else axis - last + first + 1 for axis in reduction.axes if not first <= axis <= last]
+    others = [
+        axis if axis < first else axis - last + first + 1
+        for axis in reduction.axes
+        if not first <= axis <= last
+    ]
     partial = reduce(cut, reduction.fold, [first + 1, *others])
     return views.reshape(reduce(partial, reduction.fold, [first]), reduction.shape)
 
@@ -62,9 +75,13 @@ def _split_depth(product: Contract, device: DeviceDescription) -> Component | No
     is_inexact = product.depth > _LONGEST_SUM and not device.is_cpu and tiles <= 16 * device.compute_units
     if not (is_idle or is_inexact) or product.hints.is_explicit or len(product.inputs) > 2:
         return None
-    count = max(min(ceil_div(4 * device.compute_units, tiles), product.depth // 1024), ceil_div(product.depth, 2**14))
+    count = max(
+        min(ceil_div(4 * device.compute_units, tiles), product.depth // 1024), ceil_div(product.depth, 2**14)
+    )
     length, rank = round_up(ceil_div(product.depth, count), 128), len(batch)
-    lhs = views.transpose(views.blocks(product.inputs[0], -1, length), [*range(rank), rank + 1, rank, rank + 2])
+    lhs = views.transpose(
+        views.blocks(product.inputs[0], -1, length), [*range(rank), rank + 1, rank, rank + 2]
+    )
     rhs = views.blocks(product.inputs[1], -2, length)
     shape = (*lhs.shape[:-1], columns)
     parts = attrs.evolve(product, shape=shape, dtype=computed_as(product.dtype), inputs=(lhs, rhs))
@@ -88,7 +105,11 @@ def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
             hints, rhs = attrs.evolve(hints, rhs_is_reshaped=True), layout.unpack(pinned(layout.pack(rhs)))
     elif device.ptx_architecture >= 80:
         is_large = product.size * product.depth >= 2**32 and min(product.shape[-2:]) >= 512
-        lhs = _along_depth(lhs) if is_large and not _is_copyable(lhs) and views.viewed(lhs).size >= lhs.size else lhs
+        lhs = (
+            _along_depth(lhs)
+            if is_large and not _is_copyable(lhs) and views.viewed(lhs).size >= lhs.size
+            else lhs
+        )
         turned = views.swap_last_axes(rhs)
         if (_is_weights(rhs) or is_large) and not _is_copyable(turned):
             rhs = views.swap_last_axes(_along_depth(turned))
@@ -111,7 +132,11 @@ def _is_copyable(operand: Component) -> bool:
     offset, piece = views.offset_in_viewed(operand), 16 // operand.dtype.itemsize
     axes = axes_of(operand.shape)
     for axis in axes[-1:] if operand.dtype in BYTES else axes[-2:]:
-        if offset.stride(axis) == 1 and (axis.high + 1) % piece == 0 and (offset - axis).alignment % piece == 0:
+        if (
+            offset.stride(axis) == 1
+            and (axis.high + 1) % piece == 0
+            and (offset - axis).alignment % piece == 0
+        ):
             return True
     return operand.dtype.itemsize == 4 and not operand.is_constant
 

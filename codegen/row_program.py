@@ -37,7 +37,9 @@ class Peers:
         """The fold of every peer's `text`. All work-items of the group must get here together."""
         if self.count == 1:
             return text
-        function = writer.helper("across", dtype, width, fold=fold.value, peers=self.count, stride=self.stride)
+        function = writer.helper(
+            "across", dtype, width, fold=fold.value, peers=self.count, stride=self.stride
+        )
         held = type_name(dtype, width)
         exchange = writer.local_array("exchange", dtype, self.group_size * width, max(16, 8 * width))
         return f"{function}({text}, (local {held}*){exchange.name})"
@@ -90,7 +92,9 @@ class RowProgram:
                 for store in stores:
                     block.store(store, point)
 
-    def _reduce(self, block: Block, row: Point, reduction: Reduction, kept: dict[Expr, str], filled: set[Expr]) -> Expr:
+    def _reduce(
+        self, block: Block, row: Point, reduction: Reduction, kept: dict[Expr, str], filled: set[Expr]
+    ) -> Expr:
         fold, dtype, width = reduction.fold, reduction.operand.dtype, self.width
         neutral = block.value(fold.neutral(dtype)).widened(width)
         name = block.writer.fresh_name("partial")
@@ -102,7 +106,9 @@ class RowProgram:
             value = expr.where(inside, point.resolve(reduction.operand), fold.neutral(dtype))
             block.write(f"{name} = {block.value(fold.of([named(name, dtype, width), value])).text};")
             if is_blocked:
-                block.write(f"if (step % {_SUM_BLOCK} == {_SUM_BLOCK - 1}) {{ {name}_blocks += {name}; {name} = 0.0f; }}")
+                block.write(
+                    f"if (step % {_SUM_BLOCK} == {_SUM_BLOCK - 1}) {{ {name}_blocks += {name}; {name} = 0.0f; }}"
+                )
         if is_blocked:
             block.write(f"{name} += {name}_blocks;")
         total = block.value(named(name, dtype, width))
@@ -124,7 +130,9 @@ class RowProgram:
             if not self._varies(part):
                 block.value(part, row)
         is_short = not block.writer.device.is_cpu and self._steps * self.width <= 64 and self._steps <= 16
-        with block.loop("step", self._steps, unroll=is_short or (self.product is not None and self._steps == 1)) as step:
+        with block.loop(
+            "step", self._steps, unroll=is_short or (self.product is not None and self._steps == 1)
+        ) as step:
             piece = step * self.peers.count + self.peers.number
             point = block.enter(row, "column", self._columns, self.first + piece, self._lane, depth=3)
             if self.product and self.body.product:
@@ -134,7 +142,9 @@ class RowProgram:
                 point = point.having({self.body.product.result: result})
             if block.writer.device.is_cpu and self.peers.count == 1 and not row.in_range:
                 point = block.leave_unless(point, "break")
-            point = point.having({part: named(f"{kept[part]}[step]", part.dtype, self.width) for part in filled})
+            point = point.having(
+                {part: named(f"{kept[part]}[step]", part.dtype, self.width) for part in filled}
+            )
             for part in parts:
                 if part in kept and part not in filled:
                     block.write(f"{kept[part]}[step] = {block.value(part, point).widened(self.width)};")

@@ -56,7 +56,9 @@ class KernelSource:
         names = {place: f"size{number}" for number, places in enumerate(arguments) for place in places}
         sizes = [names.get(place, str(size)) for place, size in enumerate(self.sizes)]
         text = "".join(itertools.chain(*zip(self.outline, [*sizes, ""], strict=True)))
-        return text.replace(_MORE_PARAMETERS, "".join(f", const index_t size{n}" for n in range(len(arguments))))
+        return text.replace(
+            _MORE_PARAMETERS, "".join(f", const index_t size{n}" for n in range(len(arguments)))
+        )
 
 
 class SourceWriter:
@@ -65,7 +67,9 @@ class SourceWriter:
     With `keeps_guards`, edges are guarded even where these sizes need it not, so that others fit too.
     """
 
-    def __init__(self, name: str, parameters: Sequence[Array], device: DeviceDescription, keeps_guards: bool) -> None:
+    def __init__(
+        self, name: str, parameters: Sequence[Array], device: DeviceDescription, keeps_guards: bool
+    ) -> None:
         self.device, self.keeps_guards = device, keeps_guards
         self._name, self._parameters = name, parameters
         self._counts: dict[str, int] = collections.defaultdict(int)
@@ -90,7 +94,12 @@ class SourceWriter:
         parts = []
         for term, weight in index.terms:
             text = (term_text or self.term)(term)
-            parts.append(("-" if weight < 0 else "+", text if abs(weight) == 1 else f"{text} * {self.size(abs(weight))}"))
+            parts.append(
+                (
+                    "-" if weight < 0 else "+",
+                    text if abs(weight) == 1 else f"{text} * {self.size(abs(weight))}",
+                )
+            )
         if index.constant or not parts:
             parts.append(("-" if index.constant < 0 else "+", self.size(abs(index.constant))))
         return " ".join(itertools.chain(*parts)).removeprefix("+ ")
@@ -169,7 +178,9 @@ class SourceWriter:
 
     def ids(self, group_size: int, *group_counts: int) -> tuple[Index, Index]:
         """The variables `group` and `thread`."""
-        return variable("group", max(math.prod(group_counts), 1 + self.keeps_guards)), variable("thread", group_size)
+        return variable("group", max(math.prod(group_counts), 1 + self.keeps_guards)), variable(
+            "thread", group_size
+        )
 
 
 def _indented(text: str) -> str:

@@ -41,14 +41,20 @@ class Staging:
         self.layout = layout = layout_for(atom, side, depth)
         self.name = writer.fresh_name(("lhs_next", "rhs_next")[side])
         self._counts = (
-            (layout.extent, depth // layout.width) if layout.along_k else (layout.extent // layout.width, depth)
+            (layout.extent, depth // layout.width)
+            if layout.along_k
+            else (layout.extent // layout.width, depth)
         )
         self._turns = ceil_div(self._counts[0] * self._counts[1], atom.group_size)
         self.is_copied = self._can_copy()
 
     @property
     def declaration(self) -> str:
-        return "" if self.is_copied else f"{type_name(self.layout.dtype, self.layout.width)} {self.name}[{self._turns}];"
+        return (
+            ""
+            if self.is_copied
+            else f"{type_name(self.layout.dtype, self.layout.width)} {self.name}[{self._turns}];"
+        )
 
     def copy(self, tile: Index, slab: Index, at: str) -> Block:
         """Starts copying rows number `tile` and depth number `slab` to the local byte offset `at`."""
@@ -77,14 +83,21 @@ class Staging:
     def put(self, at: str) -> Block:
         block = Block(self._writer)
         if not self.is_copied:
-            with self._turn(block) as (row, k, is_mine), block.scope(f"if ({block.condition(is_mine)})" if is_mine else ""):
+            with (
+                self._turn(block) as (row, k, is_mine),
+                block.scope(f"if ({block.condition(is_mine)})" if is_mine else ""),
+            ):
                 target = f"tiles + {at} + {self._offset(row, k)}"
-                block.write(self._writer.render("put", layout=self.layout, target=target, value=f"{self.name}[turn]"))
+                block.write(
+                    self._writer.render("put", layout=self.layout, target=target, value=f"{self.name}[turn]")
+                )
         return block
 
     def _offset(self, row: Index, k: Index) -> str:
         width = self.layout.width
-        return self.layout.offset(self._writer, *((row, k * width) if self.layout.along_k else (row * width, k)))
+        return self.layout.offset(
+            self._writer, *((row, k * width) if self.layout.along_k else (row * width, k))
+        )
 
     @contextlib.contextmanager
     def _turn(self, block: Block) -> Iterator[tuple[Index, Index, Guard]]:
@@ -105,7 +118,9 @@ class Staging:
 
     def _runs(self, load: Expr) -> list[Run]:
         offset, *guard = load.indices
-        return list(access.runs(load.detail, offset, tuple(guard), lanes(self.layout.width), self._writer.device))
+        return list(
+            access.runs(load.detail, offset, tuple(guard), lanes(self.layout.width), self._writer.device)
+        )
 
     def _can_copy(self) -> bool:
         if self._writer.device.ptx_architecture < 80 or self._value.op != "load" or self.layout.planes > 1:

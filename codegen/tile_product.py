@@ -76,7 +76,9 @@ def stage_bytes(atom: Atom, bands: int) -> int:
 class Epilogue:
     """The sums go to local memory and come back row by row, so stores are wide whoever held which sum."""
 
-    def __init__(self, unit: TileProduct, body: Body, batch: Point, tile_row: Index, tile_column: Index) -> None:
+    def __init__(
+        self, unit: TileProduct, body: Body, batch: Point, tile_row: Index, tile_column: Index
+    ) -> None:
         self.unit, self._body, self._batch = unit, body, batch
         self._tile_row, self._tile_column = tile_row, tile_column
         self.bands = stage_bands(unit.atom, unit.writer.device)
@@ -85,7 +87,9 @@ class Epilogue:
         self._band = variable("band", self.bands)
         self.operand_sums = None
         if unit.atom.sums_operands:
-            self.operand_sums = unit.writer.local_array("operand_sums", INT32, unit.atom.rows + unit.atom.columns)
+            self.operand_sums = unit.writer.local_array(
+                "operand_sums", INT32, unit.atom.rows + unit.atom.columns
+            )
 
     def spill(self) -> Block:
         block, unit, atom = Block(self.unit.writer), self.unit, self.unit.atom
@@ -101,10 +105,18 @@ class Epilogue:
 
     def redo_plainly(self) -> Block:
         """Sums again, term by term, each of this work-item's staged sums that is not finite."""
-        block, unit, atom, product = Block(self.unit.writer), self.unit, self.unit.atom, self.unit.atom.product
+        block, unit, atom, product = (
+            Block(self.unit.writer),
+            self.unit,
+            self.unit.atom,
+            self.unit.atom.product,
+        )
         block.write("#pragma unroll 1")
         with block.loop("cell", atom.held_rows * atom.held_columns) as cell:
-            row, column = atom.row(unit.thread, cell // atom.held_columns), atom.column(unit.thread, cell % atom.held_columns)
+            row, column = (
+                atom.row(unit.thread, cell // atom.held_columns),
+                atom.column(unit.thread, cell % atom.held_columns),
+            )
             point = block.enter(self._batch, "m", [product.m], self._tile_row * atom.rows + row)
             point = block.enter(point, "n", [product.n], self._tile_column * atom.columns + column)
             point = block.leave_unless(point, "continue")
@@ -117,13 +129,20 @@ class Epilogue:
         return block
 
     def rows(self) -> Block:
-        block, unit, atom, product = Block(self.unit.writer), self.unit, self.unit.atom, self.unit.atom.product
+        block, unit, atom, product = (
+            Block(self.unit.writer),
+            self.unit,
+            self.unit.atom,
+            self.unit.atom.product,
+        )
         width = math.gcd(min(8, vector_width(self._body)), product.columns)
         count = math.gcd(32, atom.columns // width)
         peers = Peers(number=unit.thread % count, count=count, group_size=atom.group_size)
         side_by_side = atom.group_size // count
         turns = ceil_div(self._band_rows, side_by_side)
-        block.write("" if self._body.reductions else f"#pragma unroll {4 if len(self._body.expressions) < 24 else 1}")
+        block.write(
+            "" if self._body.reductions else f"#pragma unroll {4 if len(self._body.expressions) < 24 else 1}"
+        )
         with block.loop("turn", turns) as turn:
             row = turn * side_by_side + unit.thread // count
             in_tile = self._band * self._band_rows + row
@@ -138,7 +157,7 @@ class Epilogue:
                 return operands.corrected(product, raw, *sums)
 
             first = self._tile_column * (atom.columns // width)
-            RowProgram(body=self._body, width=width, span=atom.columns, first=first, peers=peers, product=result).write(
-                block, point
-            )
+            RowProgram(
+                body=self._body, width=width, span=atom.columns, first=first, peers=peers, product=result
+            ).write(block, point)
         return block

@@ -9,6 +9,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from dynamic_fusion.fusion.components import Buffer
+from dynamic_fusion.fusion.tensor import TensorInfo
 from dynamic_fusion.runtime import staging
 from dynamic_fusion.runtime.arrays import AnyArray, Signature
 from dynamic_fusion.runtime.engine import Engine
@@ -32,7 +33,9 @@ class Binding:
         stays_on_device = any(isinstance(arrays[buffer], cl_array.Array) for buffer in signature.inputs)
         for buffer in signature.inputs | signature.outputs:
             if stays_on_device and buffer not in arrays:
-                self._arrays[buffer] = cl_array.Array(engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.pool)
+                self._arrays[buffer] = cl_array.Array(
+                    engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.pool
+                )
             array = self._arrays.get(buffer)
             if isinstance(array, cl_array.Array):
                 self._attach(buffer, array)
@@ -56,7 +59,7 @@ class Binding:
     def returns_to_host(self) -> bool:
         return bool(self._collectors)
 
-    def results(self, event: cl.Event) -> dict[Buffer, AnyArray]:
+    def results(self, event: cl.Event) -> dict[TensorInfo, AnyArray]:
         """The outputs of the run that ends with `event`."""
         for array in self._on_device:
             array.add_event(event)
@@ -66,7 +69,7 @@ class Binding:
                 given[...] = collect()
             else:
                 self._arrays[buffer] = collect()
-        return {buffer: self._arrays[buffer] for buffer in self._outputs}
+        return {tensor: self._arrays[buffer] for buffer, tensor in self._outputs.items()}
 
     def _attach(self, buffer: Buffer, array: cl_array.Array) -> None:
         if staging.is_dense(array):
@@ -74,4 +77,6 @@ class Binding:
             return
         dense = self.memory[buffer] = self._engine.host.pool.allocate(buffer.nbytes)
         is_input = buffer not in self._outputs
-        (self.before if is_input else self.after).append(staging.strided_copy(self._engine, array, dense, gathers=is_input))
+        (self.before if is_input else self.after).append(
+            staging.strided_copy(self._engine, array, dense, gathers=is_input)
+        )

@@ -39,8 +39,12 @@ class Programs:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._context, self._device = queue.context, queue.device
         self._device_key = cache.device_key(self._device)
+        rounds_division = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds_division)
         self._built: collections.OrderedDict[str, cl.Program] = collections.OrderedDict()
-        self._sizes_seen: collections.OrderedDict[tuple[str, ...], list[tuple[int, ...]]] = collections.OrderedDict()
+        self._sizes_seen: collections.OrderedDict[tuple[str, ...], list[tuple[int, ...]]] = (
+            collections.OrderedDict()
+        )
         self._lock = threading.Lock()
         self.builds = 0
         """Programs that were not in memory yet."""
@@ -79,7 +83,7 @@ class Programs:
 
     def _load_or_compile(self, source: str) -> cl.Program:
         self.builds += 1
-        options = ["-w"] + ["-cl-std=CL3.0"] * ("dot_4x8packed" in source)
+        options = self._options + ["-cl-std=CL3.0"] * ("dot_4x8packed" in source)
         key = (source, *options, os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), self._device_key)
         if binary := cache.read(*key):
             with contextlib.suppress(cl.Error):
@@ -89,7 +93,9 @@ class Programs:
             binary = program.binaries[program.devices.index(self._device)]
             if _HOPPER_ONLY in source:
                 # NVIDIA's binary is PTX text: retarget it, and uncover the instructions that need the target.
-                binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HOPPER_ONLY.encode(), b"")
+                binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(
+                    _HOPPER_ONLY.encode(), b""
+                )
                 program = self._from_binary(binary)
         except cl.Error as error:
             raise DeviceError(f"{self._device.name.strip()} could not build a kernel: {error}") from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,12 +11,10 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from dynamic_fusion.codegen.plan import Kernel
-from dynamic_fusion.fusion.components import Buffer
 from dynamic_fusion.fusion.devices import ensure_not_forked
 from dynamic_fusion.fusion.drawing import Drawing
 from dynamic_fusion.fusion.errors import BindingError, require
 from dynamic_fusion.fusion.sketch import GpuWorkloadSketch
-from dynamic_fusion.fusion.tensor import TensorInfo
 from dynamic_fusion.runtime import building, tuner
 from dynamic_fusion.runtime.arrays import Signature
 from dynamic_fusion.runtime.binding import Binding
@@ -32,26 +30,20 @@ class BoundCall(Protocol):
     def __call__(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event: ...
 
 
-class Outputs(Mapping[TensorInfo | str, Any]):
-    """The results of a run, by `TensorInfo` or by name. It iterates over the `TensorInfo`s."""
+class Outputs(dict[Any, Any]):
+    """The results of a run by `TensorInfo`. A name finds its result too."""
 
-    def __init__(self, signature: Signature, arrays: Mapping[Buffer, Any]) -> None:
-        self._signature, self._arrays = signature, arrays
+    def __missing__(self, key: object) -> Any:
+        for tensor, array in self.items():
+            if key is not None and tensor.name == key:
+                return array
+        raise KeyError(key)
 
-    def __getitem__(self, key: TensorInfo | str) -> Any:
-        buffer = self._signature.buffer_of(key)
-        if buffer not in self._signature.outputs:
-            raise KeyError(key)
-        return self._arrays[buffer]
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or any(key is not None and tensor.name == key for tensor in self)
 
-    def __iter__(self) -> Iterator[TensorInfo]:
-        return iter(self._signature.outputs.values())
-
-    def __len__(self) -> int:
-        return len(self._signature.outputs)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+    def get(self, key: object, default: Any = None) -> Any:
+        return self[key] if key in self else default
 
 
 class ClWorkloadRuntime:
@@ -73,7 +65,10 @@ class ClWorkloadRuntime:
     ) -> None:
         require(isinstance(sketch, GpuWorkloadSketch), f"{sketch!r} is not a GpuWorkloadSketch")
         require(sketch.outputs, "the sketch has no output; mark a result with GpuOutput.create_op")
-        require(isinstance(tune, int | float) and tune >= 0, f"tune is {tune!r}; it must be a bool, or seconds a kernel")
+        require(
+            isinstance(tune, int | float) and tune >= 0,
+            f"tune is {tune!r}; it must be a bool, or seconds a kernel",
+        )
         self.context, self.inputs, self.outputs = sketch.context, sketch.inputs, sketch.outputs
         self._engine, self._operations = Engine.of(sketch.context), sketch.operations
         self._signature = Signature(self.inputs, self.outputs, self._engine.queue.context)
@@ -120,7 +115,7 @@ class ClWorkloadRuntime:
                 for (_, complaints), flagged in zip(faults, flags, strict=True):
                     if flagged.any():
                         raise BindingError(complaints[flagged.argmax()])
-                return Outputs(self._signature, binding.results(event))
+                return Outputs(binding.results(event))
 
     def bind(self, tensors: Mapping[Any, cl_array.Array]) -> BoundCall:
         """Check pyopencl arrays for every input and output once, and get a call that only enqueues."""
@@ -151,12 +146,16 @@ class ClWorkloadRuntime:
     def explain(self) -> Explanation:
         """The groups with their schedules, the bytes that fusing saves, and the reason for each cut."""
         auxiliary_bytes = sum(self._workload.slots.sizes)
-        return Explanation(self._device.name, self.kernels, auxiliary_bytes, sorted(self._device.refused_atoms))
+        return Explanation(
+            self._device.name, self.kernels, auxiliary_bytes, sorted(self._device.refused_atoms)
+        )
 
     def profile(self, tensors: Mapping[Any, Any]) -> Profile:
         """Each kernel's device time on these inputs, as the median of several runs."""
         ensure_not_forked()
-        inputs = {b: array for b, array in self._signature.check(tensors).items() if b in self._signature.inputs}
+        inputs = {
+            b: array for b, array in self._signature.check(tensors).items() if b in self._signature.inputs
+        }
         with driver_errors(self._needed_bytes), Binding(self._engine, self._signature, inputs) as binding:
             launches = Launches(self._workload)
             launches.point_at(binding.memory)

@@ -89,7 +89,7 @@ class _SketchOps(Ops):
         return self._op(df.GpuConcat, [a, b], axis=-1)
 
     def pad(self, x: Tensor, border: int) -> Tensor:
-        return self._op(df.GpuPad, x, padding=((0, 0), (border, border), (border, border), (0, 0)))
+        return self._op(df.GpuPad, x, widths=((0, 0), (border, border), (border, border), (0, 0)))
 
     def gather(self, table: Tensor, indices: Tensor) -> Tensor:
         return self._op(df.GpuGather, table, indices, axis=0)

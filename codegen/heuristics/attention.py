@@ -25,7 +25,9 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
         most = product.batches * ceil_div(product.rows, width) // (2 * device.compute_units)
         strips = 8 if size_generic else max(1, min(8, most, ceil_div(product.rows, width)))
         for keys in (8, 16, 4) if device.is_cpu else (1,):
-            yield RegisterAttentionSchedule(width=width, strips=strips if device.is_cpu else 1, keys=keys * TILE)
+            yield RegisterAttentionSchedule(
+                width=width, strips=strips if device.is_cpu else 1, keys=keys * TILE
+            )
 
 
 def _by_groups(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[GroupAttentionSchedule]:
@@ -34,16 +36,33 @@ def _by_groups(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     is_small = not size_generic and product.batches * ceil_div(product.rows, 64) < device.compute_units
     for atom in atoms_for(product.rhs.dtype, device):
         if atom is Fma:
-            shapes = [(64, 64, 128, 8), (128, 64, 128, 8), (64, 32, 128, 8), (32, 64, 64, 8), (32, 32, 64, 8)]
+            shapes = [
+                (64, 64, 128, 8),
+                (128, 64, 128, 8),
+                (64, 64, 64, 8),
+                (128, 64, 256, 8),
+                (128, 32, 128, 8),
+                (64, 32, 128, 8),
+                (32, 64, 64, 8),
+                (32, 32, 64, 8),
+            ]
             shapes, stagings = shapes[3:4] * is_small + shapes, (1, 2)
         elif atom.may_overflow:
             continue
         else:
-            shapes, stagings = [(64, 64, 128, 1), (128, 64, 256, 1), (64, 128, 128, 1), (128, 128, 256, 1)], (2, 1)
+            shapes, stagings = (
+                [(64, 64, 128, 1), (128, 64, 256, 1), (64, 128, 128, 1), (128, 128, 256, 1)],
+                (1, 2),
+            )
         for queries, keys, group_size, across in dict.fromkeys(shapes):
             for stages in stagings:
                 schedule = GroupAttentionSchedule(
-                    atom=atom.name, queries=queries, keys=keys, group_size=group_size, across=across, stages=stages
+                    atom=atom.name,
+                    queries=queries,
+                    keys=keys,
+                    group_size=group_size,
+                    across=across,
+                    stages=stages,
                 )
                 tiles = Tiles(body, schedule, device)
                 held = tiles.first.held_rows * (tiles.first.held_columns + tiles.second.held_columns)

@@ -15,6 +15,8 @@ from dynamic_fusion.fusion.index import ceil_div
 
 _MAX_WINDOW = 49
 _MAX_UNROLLED_OPERATIONS = 1500
+_MAX_GATHERS = 64
+"""Loads of single lanes, past which narrower vectors are as fast and far quicker to compile."""
 _THREADS_PER_UNIT = 1024
 """Work-items that keep one compute unit of a GPU busy."""
 _CPU_VECTORS_PER_ITEM = 512
@@ -29,12 +31,18 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
 def _unrolls(body: Body) -> bool:
     """Whether the reductions are small windows whose results are all that is stored."""
     longest = 8 if geometry.reduces_contiguous_rows(body) and len(body.reduced_axes) == 1 else _MAX_WINDOW
-    is_small = body.row_length <= longest and body.row_length * len(body.expressions) <= _MAX_UNROLLED_OPERATIONS
+    is_small = (
+        body.row_length <= longest and body.row_length * len(body.expressions) <= _MAX_UNROLLED_OPERATIONS
+    )
     return is_small and all(store.per_row for store in body.stores)
 
 
 def _group_size(device: DeviceDescription, wanted: int) -> int:
-    return 1 if device.is_cpu else power_of_two_below(min(64 if device.is_mali else wanted, device.max_work_group_size))
+    return (
+        1
+        if device.is_cpu
+        else power_of_two_below(min(64 if device.is_mali else wanted, device.max_work_group_size))
+    )
 
 
 def _width(body: Body, device: DeviceDescription, extent: int, *, is_alone: bool) -> int:
@@ -50,23 +58,39 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     inner, swept = geometry.extent(walk.inner), geometry.extent(walk.swept)
     elements = geometry.extent(geometry.kept_axes(body))
     width = _width(body, device, inner, is_alone=inner == elements)
-    fills_device = device.is_cpu or size_generic or elements >= 8 * width * device.compute_units * _THREADS_PER_UNIT // 4
+    while width > 1 and width * body.row_length * geometry.count_gathers(body.expressions, walk.inner[-1], width) > _MAX_GATHERS:
+        width //= 2
+    fills_device = (
+        device.is_cpu or size_generic or elements >= 8 * width * device.compute_units * _THREADS_PER_UNIT // 4
+    )
     sweeps = [1]
     if walk.transposed:
         width = min(width, 8)
         sweeps = [min(8 if device.is_cpu else geometry.vector_width(body), 8, power_of_two_below(swept))]
     elif body.reductions:
         sweeps = [n for n in (4, 2, 7, 3, 1) if swept % n == 0 and n * body.row_length <= 100]
-        sweeps = sweeps if fills_device else sweeps[::-1]
+        # Neighbours share loads only where their windows overlap much.
+        overlaps = elements * body.row_length >= 4 * max(array.size for array, _ in body.accesses)
+        sweeps = sweeps if fills_device and overlaps else sweeps[::-1]
     if device.is_cpu:
         vectors = ceil_div(elements, width * sweeps[0])
-        steps = [max(1, min(_CPU_VECTORS_PER_ITEM // min(16, body.row_length), vectors // (2 * device.compute_units)))]
+        steps = [
+            max(
+                1,
+                min(_CPU_VECTORS_PER_ITEM // min(16, body.row_length), vectors // (2 * device.compute_units)),
+            )
+        ]
     else:
         is_narrow = width < geometry.vector_width(body) and sweeps[0] == 1 and not body.reductions
         steps = [4, 1, 2] if is_narrow and fills_device else [1, 2, 4]
-    sizes = dict.fromkeys(_group_size(device, size) for size in (256 if not body.reductions else 128, 128, 256, 512))
-    for size, count, sweep in itertools.product(sizes, steps[: 1 if body.reductions else None], sweeps):
-        yield PointwiseSchedule(width=width, group_size=size, steps=count, sweep=sweep)
+    sizes = dict.fromkeys(
+        _group_size(device, size) for size in (256 if not body.reductions else 128, 128, 256, 512)
+    )
+    widths = [width, width // 2] if body.reductions and width > 2 else [width]
+    for size, count, lanes, sweep in itertools.product(
+        sizes, steps[: 1 if body.reductions else None], widths, sweeps
+    ):
+        yield PointwiseSchedule(width=lanes, group_size=size, steps=count, sweep=sweep)
 
 
 def _rows(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[RowSchedule]:
@@ -89,8 +113,10 @@ def _rows(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator
         first = attrs.evolve(first, width=width, group_size=size)
     else:
         vectors = ceil_div(length, width)
-        held = power_of_two_above(ceil_div(vectors, max(4, 16 // width)))
+        held = power_of_two_above(ceil_div(vectors, max(2, 16 // width)))
         spread = 1 if size_generic else min(power_of_two_below(vectors), power_of_two_above(wanted // rows))
         most, peers = largest, min(largest, max(held, spread, min(8, power_of_two_below(vectors))))
-    for count in dict.fromkeys(min(most, max(1, n)) for n in (peers, peers * 2, peers // 2, peers * 4, peers // 4)):
+    for count in dict.fromkeys(
+        min(most, max(1, n)) for n in (peers, peers * 2, peers // 2, peers * 4, peers // 4)
+    ):
         yield attrs.evolve(first, peers=count, group_size=max(count, first.group_size))

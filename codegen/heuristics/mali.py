@@ -48,7 +48,9 @@ def completed_hints(product: Contract, device: DeviceDescription) -> Hints:
         chosen = Hints(*((4, 16, 4) if is_bytes else (1, 4, 1)), kernel)
     else:
         batches = math.prod(product.shape[:-2]) * asked.folded_batches
-        row = nearest_row(product.shape[-2] // asked.folded_batches, product.shape[-1], product.depth, batches)
+        row = nearest_row(
+            product.shape[-2] // asked.folded_batches, product.shape[-1], product.depth, batches
+        )
         chosen = table_entry(lhs.dtype, asked, "fallback", row)
         if not is_bytes:
             best = table_entry(lhs.dtype, asked, "best", row)

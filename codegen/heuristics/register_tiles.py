@@ -34,7 +34,9 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
             for panel_elements in (_PANEL_ELEMENTS, _PANEL_ELEMENTS // 4, _PANEL_ELEMENTS * 2):
                 yield _blocked(body, schedule, device, panel_elements, size_generic)
         else:
-            yield attrs.evolve(schedule, column_tiles=ceil_div(product.columns, schedule.n0) if body.reductions else 1)
+            yield attrs.evolve(
+                schedule, column_tiles=ceil_div(product.columns, schedule.n0) if body.reductions else 1
+            )
 
 
 def _tile(
@@ -43,7 +45,11 @@ def _tile(
     hints, is_bytes = product.hints, product.lhs.dtype in BYTES
     is_mmul = hints.kernel is MatMulKernel.MMUL
     if not size_generic:
-        m0 = adjust_vec_size(m0, product.rows) if hints.adj_lhs and hints.m0 and not is_mmul else min(m0, product.rows)
+        m0 = (
+            adjust_vec_size(m0, product.rows)
+            if hints.adj_lhs and hints.m0 and not is_mmul
+            else min(m0, product.rows)
+        )
     if is_blocked and not hints.n0:
         n0 = cpu_panel_width(product.columns)
     else:
@@ -57,17 +63,27 @@ def _tile(
         kernel=MatMulKernel.NATIVE if hints.kernel is MatMulKernel.AUTO else hints.kernel,
         export_rhs_to_cl_image=hints.rhs_as_image,
         atom=atom,
-        group_size=MMUL_LANES if is_mmul else 1 if device.is_cpu else power_of_two_below(min(64, device.max_work_group_size)),
+        group_size=MMUL_LANES
+        if is_mmul
+        else 1
+        if device.is_cpu
+        else power_of_two_below(min(64, device.max_work_group_size)),
     )
 
 
 def dot_atoms(device: DeviceDescription) -> list[str]:
     offered = {"dot": "cl_khr_integer_dot_product", "arm_dot": "cl_arm_integer_dot_product_int8"}
-    return [atom for atom, name in offered.items() if name in device.extensions and atom not in device.refused_atoms]
+    return [
+        atom
+        for atom, name in offered.items()
+        if name in device.extensions and atom not in device.refused_atoms
+    ]
 
 
 def dot_atom(product: Product, device: DeviceDescription) -> str | None:
-    return next((atom for atom in dot_atoms(device) if atom == "dot" or product.lhs.dtype == product.rhs.dtype), None)
+    return next(
+        (atom for atom in dot_atoms(device) if atom == "dot" or product.lhs.dtype == product.rhs.dtype), None
+    )
 
 
 def _blocked(

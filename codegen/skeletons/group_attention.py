@@ -41,7 +41,11 @@ class Tiles:
 def generate(writer: SourceWriter, body: Body, schedule: GroupAttentionSchedule) -> KernelSource:
     attention = _GroupAttention(writer, body, schedule)
     return writer.finish(
-        "group_attention", groups=attention.groups, group_size=schedule.group_size, attention=attention, schedule=schedule
+        "group_attention",
+        groups=attention.groups,
+        group_size=schedule.group_size,
+        attention=attention,
+        schedule=schedule,
     )
 
 
@@ -59,7 +63,9 @@ class _GroupAttention:
         self.locate = Block(writer)
         self._batch = self.locate.enter(Point(), "batch", body.axes[:-2], batch).known_in_range()
         self.tile_row, _ = self.locate.counter("tile_row", row, down)
-        self.queries, self.keys = (Staging(writer, tiles.first, side, tiles.depth, self._batch) for side in range(2))
+        self.queries, self.keys = (
+            Staging(writer, tiles.first, side, tiles.depth, self._batch) for side in range(2)
+        )
         self.values = Staging(writer, tiles.second, 1, schedule.keys, self._batch)
         self.first = TileProduct(writer, tiles.first, "score", self.queries.layout, self.keys.layout)
         self.second = TileProduct(writer, tiles.second, "acc", tiles.weights, self.values.layout)
@@ -75,12 +81,16 @@ class _GroupAttention:
         block, atom, product = Block(self._writer), self.first.atom, self.scores.product
         step = variable("step", self.steps, depth=2)
         with block.loop("i", atom.held_rows, unroll=True) as i:
-            row = block.enter(self._batch, "m", [product.m], self.tile_row * atom.rows + atom.row(self._thread, i))
+            row = block.enter(
+                self._batch, "m", [product.m], self.tile_row * atom.rows + atom.row(self._thread, i)
+            )
             with block.loop("j", atom.held_columns // atom.run, unroll=True) as j:
                 piece = (step * atom.columns + atom.column(self._thread, j * atom.run)) // atom.run
                 point = block.enter(row, "key", [product.n], piece, lanes(atom.run), depth=3)
                 cells = self.first.cells("i", f"j * {atom.run}", atom.run)
-                score = point.having({product.result: named(f"({cells.text})", FLOAT32, atom.run)}).resolve(self.scores.value)
+                score = point.having({product.result: named(f"({cells.text})", FLOAT32, atom.run)}).resolve(
+                    self.scores.value
+                )
                 is_key = expr.holds(condition for condition in point.guard if condition not in row.guard)
                 value = block.value(expr.where(is_key, score, -float("inf")))
                 for lane in range(atom.run):
@@ -89,14 +99,16 @@ class _GroupAttention:
 
     def put_weights(self) -> Block:
         block, atom, layout = Block(self._writer), self.first.atom, self.tiles.weights
-        down, along = (1, atom.run) if layout.along_k else (atom.run, 1)
         with (
-            block.loop("i", atom.held_rows // down, unroll=True) as i,
-            block.loop("j", atom.held_columns // along, unroll=True) as j,
+            block.loop("i", atom.held_rows, unroll=True) as i,
+            block.loop("j", atom.held_columns // atom.run, unroll=True) as j,
         ):
-            cells = [f"score[i * {down} + {n % down}][j * {along} + {n % along}]" for n in range(atom.run)]
-            weights = named(f"(float{atom.run})({', '.join(cells)})", FLOAT32, atom.run)
-            offset = layout.offset(self._writer, atom.row(self._thread, i * down), atom.column(self._thread, j * along))
-            target = f"*(local {type_name(layout.dtype, atom.run)}*)(tiles + {self.tiles.weights_at} + {offset})"
+            weights = named(self.first.cells("i", f"j * {atom.run}", atom.run).text, FLOAT32, atom.run)
+            offset = layout.offset(
+                self._writer, atom.row(self._thread, i), atom.column(self._thread, j * atom.run)
+            )
+            target = (
+                f"*(local {type_name(layout.dtype, atom.run)}*)(tiles + {self.tiles.weights_at} + {offset})"
+            )
             block.write(f"{target} = {block.value(expr.cast(weights, layout.dtype)).text};")
         return block

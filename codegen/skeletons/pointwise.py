@@ -19,9 +19,17 @@ def generate(writer: SourceWriter, body: Body, schedule: PointwiseSchedule) -> K
     walk, block = walk_of(body), Block(writer)
     sweep = variable("sweep", schedule.sweep, depth=8)
     patch = _PATCH if walk.transposed else (1, 1)
-    swept_pieces, vectors = ceil_div(extent(walk.swept), schedule.sweep), ceil_div(extent(walk.inner), schedule.width)
+    swept_pieces, vectors = (
+        ceil_div(extent(walk.swept), schedule.sweep),
+        ceil_div(extent(walk.inner), schedule.width),
+    )
     patch = (min(patch[0], swept_pieces), min(patch[1], vectors))
-    digits = [extent(walk.outer), ceil_div(swept_pieces, patch[0]), extent(walk.middle), ceil_div(vectors, patch[1])]
+    digits = [
+        extent(walk.outer),
+        ceil_div(swept_pieces, patch[0]),
+        extent(walk.middle),
+        ceil_div(vectors, patch[1]),
+    ]
     items = math.prod([*digits, *patch])
     groups = ceil_div(items, schedule.group_size * schedule.steps)
     group, thread = writer.ids(schedule.group_size, groups)
@@ -36,7 +44,9 @@ def generate(writer: SourceWriter, body: Body, schedule: PointwiseSchedule) -> K
         number = (group * schedule.steps + step) * schedule.group_size + thread
         item, in_range = block.counter("item", number, items)
         is_alone = writer.device.is_cpu or schedule.steps == 1
-        outside = block.leave_unless(Point(in_range=in_range), "return") if is_alone else Point(in_range=in_range)
+        outside = (
+            block.leave_unless(Point(in_range=in_range), "return") if is_alone else Point(in_range=in_range)
+        )
         point = point_of(item)
         point = Point(point.bindings, outside.in_range + point.in_range, point.ragged)
         point = _with_reductions(body, block.leave_unless(point, "continue") if is_alone else point)

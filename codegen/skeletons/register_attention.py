@@ -22,7 +22,12 @@ _PACK_WIDTH = 8
 def generate(writer: SourceWriter, body: Body, schedule: RegisterAttentionSchedule) -> KernelSource:
     attention = _RegisterAttention(writer, body, schedule)
     return writer.finish(
-        "register_attention", groups=attention.groups, group_size=1, attention=attention, schedule=schedule, tile=TILE
+        "register_attention",
+        groups=attention.groups,
+        group_size=1,
+        attention=attention,
+        schedule=schedule,
+        tile=TILE,
     )
 
 
@@ -49,8 +54,12 @@ class _RegisterAttention:
         self.locate = Block(writer)
         self._batch = self.locate.enter(Point(), "batch", body.axes[:-2], batch).known_in_range()
         self._strip = variable("strip", schedule.strips, depth=2)
-        self._first_key = variable("block", ceil_div(self.second.depth, schedule.keys), depth=1) * schedule.keys
-        self.maximum, self.weight = (writer.helper(name, FLOAT32, schedule.width) for name in ("maximum", "weight"))
+        self._first_key = (
+            variable("block", ceil_div(self.second.depth, schedule.keys), depth=1) * schedule.keys
+        )
+        self.maximum, self.weight = (
+            writer.helper(name, FLOAT32, schedule.width) for name in ("maximum", "weight")
+        )
 
     def enter_strip(self) -> Block:
         block, number = Block(self._writer), self._row_block * self._schedule.strips + self._strip
@@ -65,7 +74,11 @@ class _RegisterAttention:
             point = block.enter(self._queries, "d", [self.first.k], piece, sweep, depth=3).known_in_range()
             offset = (self._strip * self.depth_pitch + piece * _PACK_WIDTH + sweep) * width + lanes(width)
             for _ in block.sweep(sweep):
-                block.put(self.arrays["queries"], offset, block.value(operands.widened(self.first.lhs, None, FLOAT32), point))
+                block.put(
+                    self.arrays["queries"],
+                    offset,
+                    block.value(operands.widened(self.first.lhs, None, FLOAT32), point),
+                )
         return block
 
     def pack_keys_and_values(self) -> Block:
@@ -100,5 +113,7 @@ class _RegisterAttention:
                 offset = (self._strip * self.value_pitch + column) * width + query
                 return expr.load(self.arrays["results"], FLOAT32, offset, ())
 
-            RowProgram(body=self._body, width=_PACK_WIDTH, span=self.second.columns, product=result).write(block, point)
+            RowProgram(body=self._body, width=_PACK_WIDTH, span=self.second.columns, product=result).write(
+                block, point
+            )
         return block

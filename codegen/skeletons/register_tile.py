@@ -9,7 +9,7 @@ import attrs
 from dynamic_fusion.codegen import operands
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.block import Block
-from dynamic_fusion.codegen.geometry import is_contiguous
+from dynamic_fusion.codegen.geometry import count_gathers, is_contiguous
 from dynamic_fusion.codegen.point import Point, named
 from dynamic_fusion.codegen.row_program import RowProgram
 from dynamic_fusion.codegen.schedule import RegisterTileSchedule
@@ -94,7 +94,9 @@ class _RegisterTile:
 
     def enter_row_tile(self) -> Block:
         block, product, m0 = Block(self._writer), self.product, self.schedule.m0
-        self._row_tile, in_range = block.counter("row_tile", self._first_row + self._row_turn, ceil_div(product.rows, m0))
+        self._row_tile, in_range = block.counter(
+            "row_tile", self._first_row + self._row_turn, ceil_div(product.rows, m0)
+        )
         point = attrs.evolve(self._batch, in_range=in_range)
         self._strip = block.leave_unless(point, "break") if self._leaves_early else point
         self._rows = []
@@ -112,23 +114,29 @@ class _RegisterTile:
         block, product, n0 = Block(self._writer), self.product, self.schedule.n0
         is_turned = is_contiguous(self._rhs, product.k) and not is_contiguous(self._rhs, product.n)
         sweep = variable("sweep", _PACK_WIDTH if is_turned else 1, depth=8)
-        loops = [("column_turn", self.schedule.column_tiles), ("piece", ceil_div(product.depth, sweep.high + 1))]
+        loops = [
+            ("column_turn", self.schedule.column_tiles),
+            ("piece", ceil_div(product.depth, sweep.high + 1)),
+        ]
         is_by_rows = not is_turned and product.rhs.op == "load"
         with block.loop(*loops[is_by_rows]) as first, block.loop(*loops[not is_by_rows]) as second:
             piece = first if is_by_rows else second
-            point = block.enter(self._enter_columns(block, lanes(n0)), "k", [product.k], piece, sweep, depth=3)
+            point = block.enter(
+                self._enter_columns(block, lanes(n0)), "k", [product.k], piece, sweep, depth=3
+            )
             offset = (self._column_turn * self._pitch + piece * (sweep.high + 1) + sweep) * n0 + lanes(n0)
             for _ in block.sweep(sweep):
                 block.put(self.rhs_panels, offset, block.value(self._rhs, point.known_in_range()))
         return block
 
     def pack_lhs(self) -> Block:
-        block, lane = Block(self._writer), lanes(_PACK_WIDTH)
-        with block.loop("piece", self._pitch // _PACK_WIDTH) as piece:
-            point = block.enter(Point(), "k", [self.product.k], piece, lane, depth=3)
+        block, parts = Block(self._writer), list(expr.subexpressions(self._lhs))
+        width = next((n for n in (_PACK_WIDTH, 4) if not count_gathers(parts, self.product.k, n)), 1)
+        with block.loop("piece", ceil_div(self.product.depth, width)) as piece:
+            point = block.enter(Point(), "k", [self.product.k], piece, lanes(width), depth=3)
             for number, row in enumerate(self._rows):
                 here = attrs.evolve(row, bindings={**row.bindings, **point.bindings}, ragged=point.ragged)
-                offset = piece * _PACK_WIDTH + lane + number * self._pitch
+                offset = piece * width + lanes(width) + number * self._pitch
                 block.put(self.lhs_strip, offset, block.value(self._lhs, here))
         return block
 
@@ -144,7 +152,11 @@ class _RegisterTile:
         k = variable("k", self.product.depth - count + 1, depth=3)
         if count > 1:
             k = block.counter("k_step", k // count, self.product.depth // count, depth=3)[0] * count
-        for statement in self._outer_products(block, k, count) if self.schedule.atom == "fma" else self._dots(block, k, count):
+        for statement in (
+            self._outer_products(block, k, count)
+            if self.schedule.atom == "fma"
+            else self._dots(block, k, count)
+        ):
             block.write(statement)
         return block
 
@@ -216,8 +228,12 @@ class _RegisterTile:
                 raw = expr.load(self.sums, self.sums.dtype, row * self.span + column, ())
                 if not self.sums_operands:
                     return raw
-                return operands.corrected(product, raw, named("lhs_sum[row]", INT32), named("rhs_sum", INT32, schedule.n0))
+                return operands.corrected(
+                    product, raw, named("lhs_sum[row]", INT32), named("rhs_sum", INT32, schedule.n0)
+                )
 
-            program = RowProgram(body=self._body, width=schedule.n0, span=self.span, first=self._first_column, product=result)
+            program = RowProgram(
+                body=self._body, width=schedule.n0, span=self.span, first=self._first_column, product=result
+            )
             program.write(block, block.leave_unless(point, "break"))
         return block

@@ -34,7 +34,13 @@ def generate(writer: SourceWriter, body: Body, schedule: RowSchedule) -> KernelS
         point = block.leave_unless(point, "return") if schedule.peers == 1 else point
         point = block.enter(point.at(outer, row // vectors), "vector", inner, row % vectors, lane)
         program = RowProgram(
-            body=body, width=schedule.width, span=body.row_length, peers=peers, across_rows=schedule.across_rows
+            body=body,
+            width=schedule.width,
+            span=body.row_length,
+            peers=peers,
+            across_rows=schedule.across_rows,
         )
         program.write(block, point)
-    return writer.finish("rows", groups=groups, group_size=schedule.group_size, statements=block, schedule=schedule)
+    return writer.finish(
+        "rows", groups=groups, group_size=schedule.group_size, statements=block, schedule=schedule
+    )
