@@ -59,7 +59,7 @@ class Drawing:
 
     def _render(self, kind: str) -> bytes:
         try:
-            import pygraphviz
+            import pygraphviz  # type: ignore[import-untyped, import-not-found, unused-ignore]
         except ImportError as error:
             raise FusionError(
                 "a picture needs Graphviz: run `pip install 'pygraphviz>=2'`, or use the text in `.dot`"
@@ -96,7 +96,8 @@ class _Statements:
         for origin, (operands, _) in self._operations.items():
             if origin not in self._homes:
                 yield self._operator_node(origin, None)
-            for home in self._homes.get(origin) or [None]:
+            homes: Sequence[int | None] = self._homes.get(origin, [])
+            for home in homes or [None]:
                 sources = dict.fromkeys(self._source(tensor, home) for tensor in operands)
                 yield from (f"{source} -> {_identifier(origin, home)};" for source in sources)
 

@@ -130,9 +130,7 @@ def _positions(extent: int, count: int, scale: float | None, attributes: ResizeA
         if policy is SamplingPolicy.TOP_LEFT or (policy is SamplingPolicy.PYTORCH_CENTER and count == 1)
         else 0.5
     )
-    inputs, outputs = (
-        (extent - 1, length - 1) if attributes.align_corners and length > 1 else (extent, length)
-    )
+    inputs, outputs = (extent - 1, count - 1) if attributes.align_corners and count > 1 else (extent, length)
     cells = np.arange(count) + shift
     positions: _Array
     if attributes.interpolation_policy is InterpolationPolicy.BILINEAR or attributes.nearest_rounding:

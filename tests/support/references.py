@@ -136,7 +136,7 @@ def sample_position(o, extent, count, mode, scale=None):
         "half_pixel": centred,
         "pytorch_half_pixel": centred if count > 1 else 0,
         "half_pixel_symmetric": centred + extent * half * (1 - count / (extent * scale)),
-        "align_corners": o * (extent - 1) / (extent * scale - 1) if count > 1 else 0,
+        "align_corners": Fraction(o * (extent - 1), count - 1) if count > 1 else 0,
     }[mode]
 
 
