@@ -1,5 +1,8 @@
 """Fixtures for every test. `PYOPENCL_CTX` chooses the device."""
 
+import itertools
+from collections import defaultdict
+
 import pytest
 
 from dynamic_fusion import DeviceDescription, GpuWorkloadContext
@@ -16,6 +19,23 @@ def pytest_addoption(parser):
         default="device",
         help="plan for the device itself, or run a generic GPU's portable schedules on it",
     )
+    parser.addoption("--exhaustive", action="store_true", help="run every case of the tests marked `sampled`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled: builds many kernels, so half of its cases need --exhaustive")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--exhaustive") or any("[" in argument for argument in config.args):
+        return
+    counters = defaultdict(itertools.count)
+    # Not simply every other case: lists often alternate, as signed and unsigned types do.
+    left_out = [
+        i for i in items if i.get_closest_marker("sampled") and next(counters[i.function]) % 4 in (1, 2)
+    ]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,6 +16,7 @@ def saturated(values, dtype):
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 @pytest.mark.parametrize("source", ALL_TYPES)
+@pytest.mark.sampled
 def test_cast_to_every_type(cases, source):
     if source in FLOAT_TYPES:
         magnitudes = [
@@ -77,6 +78,7 @@ def test_quantize_divides_instead_of_multiplying_by_a_reciprocal(cases):
 
 
 @pytest.mark.parametrize("dtype", INTEGER_TYPES[:6])
+@pytest.mark.sampled
 def test_quantize_and_dequantize(cases, dtype):
     limit = np.iinfo(dtype).max
     x, codes = cases.random((3, 5, 4)) * 3, cases.random((3, 5, 4), dtype)

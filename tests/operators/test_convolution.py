@@ -52,6 +52,7 @@ def check_floats(cases, operator, src, wei, dtype, geometry):
         ((2, 9, 8, 6), (12, 3, 3, 1), "float32", {"groups": 6, "pad": (1,) * 4, "stride": (2, 2)}),
     ],
 )
+@pytest.mark.sampled
 def test_conv2d(cases, src, wei, dtype, geometry):
     check_floats(cases, df.GpuConv2d, src, wei, dtype, geometry)
 
@@ -66,6 +67,7 @@ def test_conv2d(cases, src, wei, dtype, geometry):
         ((1, 1, 1, 1024), (1001, 1, 1, 1024), {}, (1, 1, 1, 1001)),
     ],
 )
+@pytest.mark.sampled
 def test_conv2d_gives_acl_shapes(cases, src, wei, geometry, dst):
     assert check_floats(cases, df.GpuConv2d, src, wei, "float32", geometry).shape == dst
 
@@ -119,6 +121,7 @@ def test_padding_is_zero_after_the_work_that_feeds_it(cases):
         ((2, 4, 4, 3), (1, 1, 6), "float16", {}),
     ],
 )
+@pytest.mark.sampled
 def test_depthwise(cases, src, wei, dtype, geometry):
     check_floats(cases, df.GpuDepthwiseConv2d, src, wei, dtype, geometry)
 
@@ -137,6 +140,7 @@ def test_depthwise(cases, src, wei, dtype, geometry):
         ((4, 4, 4, 1), "float32", {"stride": (2, 2), "groups": 4, "pad": (1,) * 4}),
     ],
 )
+@pytest.mark.sampled
 def test_transposed(cases, wei, dtype, geometry):
     check_floats(cases, df.GpuTransposeConv2d, (2, 5, 6, 4), wei, dtype, geometry)
 
@@ -169,6 +173,7 @@ def test_plain_bytes_give_exact_int32(cases, operator, wei, geometry):
 
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["constant", "dynamic"])
 @pytest.mark.parametrize(("operator", "wei", "geometry"), BYTE_CONVOLUTIONS)
+@pytest.mark.sampled
 def test_quantized_with_per_channel_weights(cases, operator, wei, geometry, is_dynamic):
     axis = 2 if operator is df.GpuDepthwiseConv2d else 0
     x, w, bias = (

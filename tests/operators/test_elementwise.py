@@ -120,6 +120,7 @@ def wrapped(function, a, b):
 
 
 @pytest.mark.parametrize("dtype", INTEGER_TYPES)
+@pytest.mark.sampled
 def test_integers(cases, dtype):
     a, b = all_pairs(telling_values(cases, dtype))
     for operator, reference in EXACT_UNARY.items():
@@ -186,6 +187,7 @@ def test_numbers_as_operands(cases):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 16, 37])
+@pytest.mark.sampled
 def test_clamp_by_python_numbers(cases, width):
     for dtype in FLOAT_TYPES + INTEGER_TYPES:
         x = np.resize(telling_values(cases, dtype), width)
@@ -206,6 +208,7 @@ def test_clamp_bounds_may_be_absent_equal_or_out_of_reach(cases):
 
 
 @pytest.mark.parametrize("shape", ACL_SHAPES)
+@pytest.mark.sampled
 def test_acl_shapes(cases, shape):
     for dtype in FLOAT_TYPES:
         a, b = cases.random(shape, dtype), cases.random(shape, dtype)
@@ -232,6 +235,7 @@ def test_acl_shapes(cases, shape):
         [(2, 1) * 4, (1, 2) * 4, ()],
     ],
 )
+@pytest.mark.sampled
 def test_chains_broadcast_as_in_numpy(cases, shapes):
     for dtype in ("float32", "int16"):
         a, b, c = (cases.random(shape, dtype) for shape in shapes)

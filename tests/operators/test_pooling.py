@@ -18,6 +18,7 @@ def expect_pooled(cases, x, kind, size, **geometry):
 
 
 @pytest.mark.parametrize("stride", [(1, 1), (1, 2), (7, 5)])
+@pytest.mark.sampled
 def test_acl_windows(cases, stride):
     for kind, (size, dtype) in itertools.product(["MAX", "AVG"], [(2, "float16"), (3, "float32")]):
         expect_pooled(cases, cases.random((2, 13, 27, 7), dtype), kind, (size, size), stride=stride)
@@ -40,6 +41,7 @@ def test_acl_windows(cases, stride):
         ((2, 7, 7, 5), "uint64", "MAX", (2, 2), {"pad": (1,) * 4}),
     ],
 )
+@pytest.mark.sampled
 def test_special_windows(cases, shape, dtype, kind, size, geometry):
     expect_pooled(cases, cases.random(shape, dtype), kind, size, **geometry)
     cases.check()

@@ -14,6 +14,7 @@ PLACES = {Operation.ARG_MAX: np.argmax, Operation.ARG_MIN: np.argmin}
 @pytest.mark.parametrize(
     ("axes", "keep_dims"), [(-1, False), (0, True), ((2, 0), False), ((1,), False), (None, False), ((), True)]
 )
+@pytest.mark.sampled
 def test_any_axes(cases, axes, keep_dims):
     x = cases.random((5, 12, 19))
     for operation, fold in FOLDS.items():
@@ -23,6 +24,7 @@ def test_any_axes(cases, axes, keep_dims):
 
 
 @pytest.mark.parametrize("dtype", ALL_TYPES)
+@pytest.mark.sampled
 def test_every_type_gives_what_numpy_does(cases, dtype):
     x = cases.random((4, 37), dtype)
     for operation, fold in (FOLDS | PLACES).items():

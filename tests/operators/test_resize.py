@@ -21,6 +21,7 @@ def resized(cases, x, size, mode="half_pixel", **attributes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int16"])
+@pytest.mark.sampled
 def test_acl_policies(cases, dtype):
     edge = 16 // np.dtype(dtype).itemsize + 1
     # Sizes whose ratios and shares are exact in float32, so that integers are too.

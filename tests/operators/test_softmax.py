@@ -24,6 +24,7 @@ def expect_softmax(cases, x, axis=-1, beta=1.0, log=False):
 
 
 @pytest.mark.parametrize(("number", "shape"), list(enumerate(ACL_SHAPES)))
+@pytest.mark.sampled
 def test_acl_shapes(cases, number, shape):
     x = cases.random(shape, "float16" if number % 3 == 1 else "float32") * 5
     for beta in (1, 2):
