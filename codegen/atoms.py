@@ -7,6 +7,7 @@ is, so that what comes before and after the product is the same for all of them.
 from __future__ import annotations
 
 import abc
+import re
 from typing import ClassVar
 
 import attrs
@@ -15,7 +16,7 @@ from dynamic_fusion.codegen import operands
 from dynamic_fusion.codegen.source import SourceWriter
 from dynamic_fusion.fusion.body import Product
 from dynamic_fusion.fusion.description import DeviceDescription
-from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT32, DType
+from dynamic_fusion.fusion.dtypes import FLOAT32, INT32, DType
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import Index, as_index, round_up
 
@@ -91,9 +92,12 @@ class Atom(abc.ABC):
     summary: ClassVar[str]
     run: ClassVar[int]
     """Held columns that are neighbours in the tile."""
+    peer_stride: ClassVar[int] = 1
     in_flight: ClassVar[int] = 0
     """Slabs that may still be read after `finish`."""
     reads_asynchronously: ClassVar[bool] = False
+    slab_type: ClassVar[str | None] = None
+    """The C type of `name_slab`, where the atom sums before it adds to `name`."""
     may_overflow: ClassVar[bool] = False
     """A sum that is not finite has to be done again, plainly."""
 
@@ -108,7 +112,7 @@ class Atom(abc.ABC):
     @property
     @abc.abstractmethod
     def peers(self) -> int:
-        """Work-items, adjacent ones if `across` allows, that hold one row."""
+        """Work-items that hold one row; `peer_stride` apart if one unit spans it."""
 
     @property
     def held_columns(self) -> int:
@@ -139,9 +143,14 @@ class Atom(abc.ABC):
 
 
 class Fma(Atom):
-    """Portable: each work-item sums outer products of 4 x 4 blocks."""
+    """Portable: each work-item sums outer products of 4 x 4 blocks.
+
+    Four neighbours form a 2 x 2 square, so that pairs of them read the same 16 bytes of either operand,
+    which local memory serves at twice the rate.
+    """
 
     name, summary, run = "fma", "work-group tiles in local memory", 4
+    peer_stride = 2
 
     @classmethod
     def serves(cls, dtype: DType, device: DeviceDescription) -> bool:
@@ -171,12 +180,11 @@ class Fma(Atom):
         return TileLayout(dtype, extent, depth, along_k=lies_along_k, swizzled=False)
 
     def row(self, thread: Index, i: Index | int) -> Index:
-        return (as_index(i) // 4 * (self.group_size // self.across) + thread // self.across) * 4 + as_index(
-            i
-        ) % 4
+        down = thread // (2 * self.across) * 2 + thread % 2
+        return (as_index(i) // 4 * (self.group_size // self.across) + down) * 4 + as_index(i) % 4
 
     def column(self, thread: Index, j: Index | int) -> Index:
-        return (as_index(j) // 4 * self.across + thread % self.across) * 4 + as_index(j) % 4
+        return (as_index(j) // 4 * self.across + thread // 2 % self.across) * 4 + as_index(j) % 4
 
 
 class Mma(Atom):
@@ -197,7 +205,7 @@ class Mma(Atom):
         return 4 * self.across
 
     def layout(self, dtype: DType, extent: int, depth: int, *, lies_along_k: bool) -> TileLayout:
-        return TileLayout(dtype, extent, depth, along_k=lies_along_k or dtype != FLOAT16, swizzled=True)
+        return TileLayout(dtype, extent, depth, along_k=lies_along_k or dtype.itemsize == 1, swizzled=True)
 
     def row(self, thread: Index, i: Index | int) -> Index:
         return (thread // (32 * self.across) * self.held_rows + i) * 8 + thread % 32 // 4
@@ -222,7 +230,7 @@ class SplitTf32(Mma):
     """float32 on Hopper's matrix units: each operand is a high and a low TF32 part, and three products sum."""
 
     name, summary, may_overflow = "tf32x3", "matrix units (three TF32 wgmma products) for float32", True
-    reads_asynchronously = True
+    reads_asynchronously, slab_type = True, "float"
 
     @classmethod
     def serves(cls, dtype: DType, device: DeviceDescription) -> bool:
@@ -232,7 +240,18 @@ class SplitTf32(Mma):
         return TileLayout(dtype, extent, depth, along_k=True, swizzled=True, planes=2)
 
 
-ATOMS: dict[str, type[Atom]] = {atom.name: atom for atom in (Wgmma, SplitTf32, Mma, Fma)}
+class Dmma(Mma):
+    """float32 on Hopper's float64 matrix units, which are as fast as its float32 ones and easier to feed."""
+
+    name, summary, slab_type = "dmma", "matrix units (float64 mma.sync) for short float32 sums", "double"
+
+    @classmethod
+    def serves(cls, dtype: DType, device: DeviceDescription) -> bool:
+        is_cut_down = re.search(r"\bH(20|800)\b", device.name)  # sold with most float64 units off
+        return device.ptx_architecture == 90 and dtype == FLOAT32 and not is_cut_down
+
+
+ATOMS: dict[str, type[Atom]] = {atom.name: atom for atom in (Wgmma, SplitTf32, Dmma, Mma, Fma)}
 """The best first."""
 
 

@@ -148,9 +148,11 @@ class Block:
             whole, part = self.condition(run.guard_at(0, run.width - 1)), value.part(run.first, run.width)
             if run.width == 3 or (run.width > 1 and self._uses_built_ins(array)):
                 statement = f"vstore{run.width}({part}, 0, {array.name} + ({self.index(run.offset)}));"
+            elif self._moves_words(array, run):
+                store = self.writer.helper("store_words", array.dtype, run.width)
+                statement = f"{store}({array.name} + ({self.index(run.offset)}), {part});"
             else:
-                target, moved = self._element(array, run)
-                statement = f"{target} = {f'as_{moved}({part})' if moved else part};"
+                statement = f"{self._element(array, run)} = {part};"
             singles = [
                 (self.condition(run.guard_at(lane)), f"{array.name}[{self.index(run.offset + lane)}]", lane)
                 for lane in range(run.width * run.is_ragged)
@@ -250,9 +252,11 @@ class Block:
             text = f"{reader}({array.name}, {self.index(run.offset, run.first)}, {self.writer.size(array.image_width)})"
         elif run.width == 3 or (run.width > 1 and self._uses_built_ins(array)):
             text = f"vload{run.width}(0, {array.name} + ({self.index(run.offset, run.first)}))"
+        elif self._moves_words(array, run):
+            load = self.writer.helper("load_words", array.dtype, run.width)
+            text = f"{load}({array.name} + ({self.index(run.offset, run.first)}))"
         else:
-            text, moved = self._element(array, run)
-            text = f"as_{type_name(array.dtype, run.width)}({text})" if moved else text
+            text = self._element(array, run)
         whole = self.condition(run.guard_at(0, run.width - 1), run.first)
         if run.is_ragged:
             singles = [
@@ -267,20 +271,20 @@ class Block:
         """Mali's compiler knows `vloadn` best; NVIDIA's makes scalar loads of it, and PoCL's calls."""
         return self.writer.device.is_mali and array.address_space != "local"
 
-    def _element(self, array: Array, run: Run) -> tuple[str, str | None]:
-        """The run as an lvalue, and its type if that is not the run's own."""
-        offset = self.index(run.offset, run.first)
+    def _moves_words(self, array: Array, run: Run) -> bool:
+        """NVIDIA's compiler cuts vectors of more than four elements in two, unless they move as words."""
+        is_long = array.dtype.itemsize < 4 < run.width and array.address_space == "global"
+        return is_long and self.writer.device.ptx_architecture > 0
+
+    def _element(self, array: Array, run: Run) -> str:
+        offset, name = self.index(run.offset, run.first), type_name(array.dtype, run.width)
         if run.width == 1:
-            return f"{array.name}[{offset}]", None
-        name, moved = type_name(array.dtype, run.width), None
+            return f"{array.name}[{offset}]"
         if access.allows_loose_vectors(array, self.writer.device):
             loose = f"typedef {name} __attribute__((aligned({array.dtype.itemsize}))) loose_{name};"
             name = self.writer.declare(f"loose_{name}", loose)
-        elif array.dtype.itemsize < 4 < run.width:
-            # PTX has vectors of at most four elements, so narrow ones move as words.
-            name = moved = f"uint{run.width * array.dtype.itemsize // 4}"
         qualifier = "" if array.is_written else "const "
-        return f"*({array.address_space} {qualifier}{name}*)({array.name} + ({offset}))", moved
+        return f"*({array.address_space} {qualifier}{name}*)({array.name} + ({offset}))"
 
 
 def _conditional(condition: str, statement: str) -> str:

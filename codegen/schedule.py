@@ -59,7 +59,8 @@ class RegisterTileSchedule:
 class GroupTileSchedule:
     """A work-group computes `m0` x `n0` results from `stages` slabs of depth `k0` in local memory.
 
-    `across` of the atom's units lie side by side; `splits` work-groups share each tile's sum.
+    `across` of the atom's units lie side by side; `splits` work-groups share each tile's sum, or each
+    takes `turns` tiles, one below the other.
     """
 
     atom: str
@@ -70,11 +71,13 @@ class GroupTileSchedule:
     across: int = 1
     stages: int = 2
     splits: int = 1
+    turns: int = 1
     kernel: ClassVar[MatMulKernel] = MatMulKernel.WORK_GROUP
     export_rhs_to_cl_image: ClassVar[bool] = False
 
     def __str__(self) -> str:
         split = f", K split {self.splits} ways" * (self.splits > 1)
+        split += f", {self.turns} tiles each" * (self.turns > 1)
         return f"work-group tile {self.m0}x{self.n0}x{self.k0}, {self.atom}, {self.stages} stages{split}"
 
 

@@ -87,7 +87,7 @@ class Staging:
                 self._turn(block) as (row, k, is_mine),
                 block.scope(f"if ({block.condition(is_mine)})" if is_mine else ""),
             ):
-                target = f"tiles + {at} + {self._offset(row, k)}"
+                target = f"{at} + {self._offset(row, k)}"
                 block.write(
                     self._writer.render("put", layout=self.layout, target=target, value=f"{self.name}[turn]")
                 )

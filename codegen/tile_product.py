@@ -44,9 +44,9 @@ class TileProduct:
 
     @property
     def declaration(self) -> str:
-        names = [self.name] + [f"{self.name}_slab"] * (self.lhs.planes > 1)
-        cells = f"[{self.atom.held_rows}][{self.atom.held_columns}] = {{{{0}}}}"
-        return f"{type_name(self.sum_type)} {', '.join(name + cells for name in names)};"
+        cells = f"[{self.atom.held_rows}][{self.atom.held_columns}] = {{{{0}}}};"
+        inner = f"\n{self.atom.slab_type} {self.name}_slab{cells}" if self.atom.slab_type else ""
+        return f"{type_name(self.sum_type)} {self.name}{cells}{inner}"
 
     def each_cell(self, caller: Callable[[], str], step: int = 1) -> str:
         """A Jinja call block, repeated for each held `[i][j]`."""

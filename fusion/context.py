@@ -84,7 +84,9 @@ class GpuWorkloadContext:
     def check_allocation(self, what: str, nbytes: int) -> None:
         """Refuse a tensor that no buffer of the device can hold."""
         limit = self.description.max_allocation_bytes
-        require(nbytes <= limit, f"{what} needs {nbytes:,} bytes; the device allocates at most {limit:,} at once")
+        require(
+            nbytes <= limit, f"{what} needs {nbytes:,} bytes; the device allocates at most {limit:,} at once"
+        )
 
     def _tensor(
         self,
@@ -102,7 +104,9 @@ class GpuWorkloadContext:
         shape = buffer.shape
         if reshaped:
             reshaped.check()
-            require(shape[-2:] == reshaped.shape, f"{reshaped} has shape (..., *{reshaped.shape}), not {shape}")
+            require(
+                shape[-2:] == reshaped.shape, f"{reshaped} has shape (..., *{reshaped.shape}), not {shape}"
+            )
             shape = (*shape[:-2], reshaped.k, reshaped.n)
         if quantization:
             quantization.check(shape, buffer.dtype)

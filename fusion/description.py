@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import re
+import sys
 
 import attrs
 import pyopencl as cl
@@ -76,6 +78,9 @@ class DeviceDescription:
     max_image_size: tuple[int, int] = (0, 0)
     """Width and height in pixels; zeros on a device without images."""
     image_pitch_pixels: int = 0
+    """What the rows of an image that views a buffer must be a multiple of; 0 without such views."""
+    image_base_pixels: int = 0
+    """Likewise for the address of that buffer, if it wraps host memory."""
     ptx_architecture: int = 0
     """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
     emulates_mmul: bool = False
@@ -90,7 +95,6 @@ class DeviceDescription:
         if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
             architecture = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
         has_images = bool(device.image_support)
-        pitch = device.get_info(cl.device_info.IMAGE_PITCH_ALIGNMENT) if IMAGE_FROM_BUFFER in extensions else 0
         return cls(
             name=device.name.strip(),
             is_cpu=bool(device.type & cl.device_type.CPU),
@@ -104,14 +108,15 @@ class DeviceDescription:
             memory_bytes=device.global_mem_size,
             extensions=extensions,
             max_image_size=(device.image2d_max_width, device.image2d_max_height) if has_images else (0, 0),
-            image_pitch_pixels=int(pitch),
+            image_pitch_pixels=_image_alignment(device, cl.device_info.IMAGE_PITCH_ALIGNMENT),
+            image_base_pixels=_image_alignment(device, cl.device_info.IMAGE_BASE_ADDRESS_ALIGNMENT),
             ptx_architecture=architecture,
         )
 
     @property
     def portable(self) -> DeviceDescription:
         """This device without any vendor's matrix instructions, which need a trial before use."""
-        return attrs.evolve(self, refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "mmul", "dot", "arm_dot"}))
+        return attrs.evolve(self, refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot"}))
 
     @property
     def is_mali(self) -> bool:
@@ -131,3 +136,14 @@ class DeviceDescription:
     def max_buffers(self) -> int:
         """Buffers that one kernel may take; a quarter of the argument space is left for sizes."""
         return min(96, self.parameter_bytes * 3 // 4 // 8)
+
+
+def _image_alignment(device: cl.Device, query: int) -> int:
+    """pyopencl names these queries but refuses to make them, so they go to the loader that it links."""
+    if IMAGE_FROM_BUFFER not in device.extensions:
+        return 0
+    loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    pixels = ctypes.c_uint()
+    size = ctypes.c_size_t(ctypes.sizeof(pixels))
+    failed = loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), query, size, ctypes.byref(pixels), None)
+    return 0 if failed else pixels.value

@@ -144,7 +144,9 @@ def number(value: float, dtype: DType, name: str = "a number") -> Expr:
         return constant(value if not abs(value) > 1e300 else np.inf if value > 0 else -np.inf, dtype)
     low, high = value_range(dtype)
     if not (low <= value <= high and value == int(value)):
-        raise ValidationError(f"{name} is {value}; beside {dtype} it must be a whole number from {low} to {high}")
+        raise ValidationError(
+            f"{name} is {value}; beside {dtype} it must be a whole number from {low} to {high}"
+        )
     return constant(int(value), dtype)
 
 
@@ -160,7 +162,9 @@ def is_load(expr: Expr) -> bool:
 def _alike(first: Value, second: Value) -> tuple[Expr, Expr]:
     dtype = next((value.dtype for value in (first, second) if isinstance(value, Expr)), FLOAT32)
     left, right = (value if isinstance(value, Expr) else number(value, dtype) for value in (first, second))
-    require(left.dtype == right.dtype, f"an expression mixes {left.dtype} and {right.dtype}; cast one of them")
+    require(
+        left.dtype == right.dtype, f"an expression mixes {left.dtype} and {right.dtype}; cast one of them"
+    )
     return left, right
 
 

@@ -70,7 +70,9 @@ class _Planner:
             elif isinstance(component, Reduce):
                 self._place_reduction(component)
             elif isinstance(component, Contract | Attention):
-                reason = "a matrix product reads its operands whole, so they must be complete before it starts"
+                reason = (
+                    "a matrix product reads its operands whole, so they must be complete before it starts"
+                )
                 group = self._open(component, reason)
                 group.product = component
                 self._place(component, group.whole)
@@ -84,7 +86,9 @@ class _Planner:
             if not self._floats(base):
                 continue
             cost = self._cone(base).cost
-            in_inner_loop = isinstance(component, Contract | Attention) and cost > costs.MAX_PRODUCT_OPERAND_COST
+            in_inner_loop = (
+                isinstance(component, Contract | Attention) and cost > costs.MAX_PRODUCT_OPERAND_COST
+            )
             if not self._fuse and base.origins != component.origins:
                 self._store(base, "fusion is off")
             elif in_inner_loop or costs.worth_storing(base, cost, evaluations, self._device):
@@ -131,7 +135,9 @@ class _Planner:
         group = self._latest_group(component)
         placement = group and self._find_rows(component, group)
         if placement is None:
-            reason = self._refusals.get(component, "a reduction runs along other axes than the work before it")
+            reason = self._refusals.get(
+                component, "a reduction runs along other axes than the work before it"
+            )
             placement = self._open(operand, reason).whole
             placement.group.reduced_axes = component.axes
         group = placement.group
@@ -146,7 +152,9 @@ class _Planner:
         axes = group.reduced_axes
         if not axes and isinstance(group.product, Contract):
             if not costs.tile_can_span_rows(group.product, self._device):
-                self._refusals[reduction] = "tiles that span the product's rows would be slower than a second kernel"
+                self._refusals[reduction] = (
+                    "tiles that span the product's rows would be slower than a second kernel"
+                )
                 return None
             axes = (len(group.space) - 1,)
         if not axes or not self._has_room(reduction, group):
@@ -187,7 +195,9 @@ class _Planner:
             return None
         found = next((p for p in self._candidates(component, group) if self._agrees(component, p)), None)
         if found is None:
-            self._refusals[component] = "it needs values of the kernel before it at other positions than its own"
+            self._refusals[component] = (
+                "it needs values of the kernel before it at other positions than its own"
+            )
         return found
 
     def _candidates(self, component: Component, group: Group) -> Iterator[Placement]:
@@ -209,12 +219,18 @@ class _Planner:
             if isinstance(reader, View):
                 yield reader.inputs[0], substitute_all(reader.position, bindings)
             elif isinstance(reader, Map):
-                yield from ((reader.inputs[r.detail], substitute_all(r.indices, bindings)) for r in reader.reads)
+                yield from (
+                    (reader.inputs[r.detail], substitute_all(r.indices, bindings)) for r in reader.reads
+                )
 
         for needed, position in postorder([(component, placement.position)], needs):
             held = self._placed.get(needed)
             in_group = held is not None and held.group is placement.group
-            if held and in_group and (held.position != position or not set(held.guard) <= set(placement.guard)):
+            if (
+                held
+                and in_group
+                and (held.position != position or not set(held.guard) <= set(placement.guard))
+            ):
                 return False
         return True
 
@@ -223,7 +239,10 @@ class _Planner:
         added = [leaf for leaf in cone.leaves - group.reads if leaf not in group.components]
         if not self._fuse and next(reversed(group.components)).origins != component.origins:
             self._refusals[component] = "fusion is off"
-        elif len(group.evaluations) + len(cone.evaluations.keys() - group.evaluations) > costs.MAX_MAPS_PER_KERNEL:
+        elif (
+            len(group.evaluations) + len(cone.evaluations.keys() - group.evaluations)
+            > costs.MAX_MAPS_PER_KERNEL
+        ):
             self._refusals[component] = "one kernel would be too long"
         elif self._buffers(group) + len(added) + 1 > self._device.max_buffers:
             self._refusals[component] = "one kernel would take too many buffers"
@@ -289,7 +308,9 @@ class _Planner:
         return component
 
     def _latest_group(self, component: Component) -> Group | None:
-        groups = (self._placed[leaf].group for leaf in self._own_cone(component).leaves if leaf in self._placed)
+        groups = (
+            self._placed[leaf].group for leaf in self._own_cone(component).leaves if leaf in self._placed
+        )
         return max(groups, key=lambda group: group.number, default=None)
 
     def _cone(self, component: Component) -> _Cone:
@@ -319,7 +340,9 @@ def _joined(component: Component, cones: list[_Cone]) -> _Cone:
         nesting += any(index.nesting for index in component.position)
     elif isinstance(component, Map) and not component.is_elementwise:
         for read in component.reads:
-            evaluations |= {hash((key, id(read))): cost for key, cost in cones[read.detail].evaluations.items()}
+            evaluations |= {
+                hash((key, id(read))): cost for key, cost in cones[read.detail].evaluations.items()
+            }
     else:
         for cone in cones:
             evaluations |= cone.evaluations

@@ -24,7 +24,17 @@ from dynamic_fusion.fusion.dtypes import BOOL, UINT8, DType, computed_as
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.grouping import Grouping
 from dynamic_fusion.fusion.groups import Group, Placement, row_major
-from dynamic_fusion.fusion.index import Bindings, Guard, Index, Position, as_index, axes_of, bind, guard_of, substitute_all
+from dynamic_fusion.fusion.index import (
+    Bindings,
+    Guard,
+    Index,
+    Position,
+    as_index,
+    axes_of,
+    bind,
+    guard_of,
+    substitute_all,
+)
 from dynamic_fusion.fusion.walk import evaluate
 
 _Request: TypeAlias = tuple[Component, Position, Guard]
@@ -64,7 +74,12 @@ class _Lowering:
         storage: dict[Component, tuple[Buffer, Index]],
         wanted: list[list[Component]],
     ) -> None:
-        self._placements, self._group, self._storage, self._wanted = grouping.placements, group, storage, wanted
+        self._placements, self._group, self._storage, self._wanted = (
+            grouping.placements,
+            group,
+            storage,
+            wanted,
+        )
         self._arrays: dict[tuple[Buffer, int], Array] = {}
         self._known: dict[_Request, Expr] = {}
         self._image_width = 0
@@ -73,7 +88,9 @@ class _Lowering:
         group = self._group
         product, scores = self._product(group.product) if group.product else (None, None)
         reductions = tuple(map(self._reduction, group.reductions))
-        stores = [self._store(buffer, row_major(c.shape), c, placement) for buffer, c, placement in group.outputs]
+        stores = [
+            self._store(buffer, row_major(c.shape), c, placement) for buffer, c, placement in group.outputs
+        ]
         stores += [self._store(*self._storage[c], c, self._placements[c]) for c in self._wanted[group.number]]
         parameters = tuple(self._arrays.values())
         body = Body(group.space, parameters, tuple(stores), product, scores, reductions, group.reduced_axes)
@@ -85,7 +102,9 @@ class _Lowering:
             space = (*stage.shape[:-1], keys.shape[-1])
             first = Product(space, keys.shape[-2], self._operand(queries, -1), self._operand(keys, -2))
             score = self._run(self._formula(stage.score, stage.inputs, {}, ()))
-            second = Product(stage.shape, space[-1], expr.constant(0, values.dtype), self._operand(values, -2))
+            second = Product(
+                stage.shape, space[-1], expr.constant(0, values.dtype), self._operand(values, -2)
+            )
             return second, Scores(first, score, stage.zeroes_nan_rows)
         lhs = self._operand(stage.inputs[0], -1)
         if stage.hints.rhs_as_image:
@@ -108,7 +127,9 @@ class _Lowering:
         return Reduction(stage.fold, operand, self._value(stage, placement.position, ()))
 
     def _store(self, buffer: Buffer, layout: Index, component: Component, placement: Placement) -> Store:
-        value = expr.cast(self._value(component, placement.position, placement.guard), _stored_as(buffer.dtype))
+        value = expr.cast(
+            self._value(component, placement.position, placement.guard), _stored_as(buffer.dtype)
+        )
         offset = layout.substitute(bind(axes_of(component.shape), placement.position))
         return Store(self._array(buffer, is_written=True), offset, value, placement.guard, placement.per_row)
 
@@ -171,7 +192,10 @@ class _Lowering:
             return component.buffer, row_major(component.shape)
         if component not in self._storage:
             placement = self._placements[component]
-            self._storage[component] = Buffer(component.shape, component.dtype, MemoryType.AUXILIARY), placement.layout
+            self._storage[component] = (
+                Buffer(component.shape, component.dtype, MemoryType.AUXILIARY),
+                placement.layout,
+            )
             self._wanted[placement.group.number].append(component)
         return self._storage[component]
 

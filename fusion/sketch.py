@@ -67,19 +67,23 @@ class GpuWorkloadSketch:
         """A picture of the operators in their fused groups."""
         return Drawing.of(self._operations, [group.origins for group in self._groups(self._loose_ends())])
 
-    def _repr_svg_(self) -> str:
-        return self.draw().svg
+    def _repr_svg_(self) -> str | None:
+        return self.draw()._repr_svg_()
 
     def resolve(self, tensor: TensorInfo) -> Component:
         """What reading `tensor` gives here: for one of this sketch's outputs, the result that it stores."""
         return self._outputs.get(tensor.buffer, tensor.component) if tensor.buffer else tensor.component
 
-    def check_operation(self, operands: Sequence[TensorInfo], result: TensorInfo, stored: Component | None) -> None:
+    def check_operation(
+        self, operands: Sequence[TensorInfo], result: TensorInfo, stored: Component | None
+    ) -> None:
         """Refuse an operation that does not fit. `stored` is what `result` receives, if it is an output."""
         require(len(self._operations) < MAX_OPERATORS, f"a sketch holds at most {MAX_OPERATORS:,} operators")
         names: dict[str, TensorInfo] = {}
         for tensor in (*operands, result):
-            require(tensor.sketch in (None, self), f"{tensor} belongs to another sketch; join them by a GpuOutput")
+            require(
+                tensor.sketch in (None, self), f"{tensor} belongs to another sketch; join them by a GpuOutput"
+            )
             if tensor.name is not None:
                 holder = self._names.get(tensor.name) or names.setdefault(tensor.name, tensor)
                 require(holder.buffer is tensor.buffer, f"the name {tensor.name!r} is taken by {holder}")

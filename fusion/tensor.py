@@ -48,7 +48,10 @@ class Quantization:
 
     def check(self, shape: Shape, dtype: DType) -> None:
         """Refuse unless this can describe a tensor of `shape` and `dtype`."""
-        require(dtype in INTEGERS and dtype.itemsize <= 4, f"quantized codes are integers of 8 to 32 bits, not {dtype}")
+        require(
+            dtype in INTEGERS and dtype.itemsize <= 4,
+            f"quantized codes are integers of 8 to 32 bits, not {dtype}",
+        )
         axis = self.axis
         require(
             axis is None or (isinstance(axis, int | np.integer) and -len(shape) <= axis < len(shape)),
@@ -62,20 +65,26 @@ class Quantization:
                 f"the quantization {name} has shape {found}; it needs one value, or one per index of `axis`",
             )
         if isinstance(self.scale, TensorInfo):
-            require(self.scale.dtype.kind == "f", f"the quantization scale is {self.scale.dtype}, not a float")
+            require(
+                self.scale.dtype.kind == "f", f"the quantization scale is {self.scale.dtype}, not a float"
+            )
         else:
             limits = np.finfo(FLOAT32)
             scales = np.asarray(self.scale, np.float64)
             valid = (scales >= float(limits.smallest_subnormal)) & (scales <= float(limits.max))
             require(valid.all(), f"the quantization scale must be a positive float32, not {self.scale}")
         if isinstance(self.offset, TensorInfo):
-            require(self.offset.dtype == dtype, f"the quantization offset is {self.offset.dtype}, not {dtype}")
+            require(
+                self.offset.dtype == dtype, f"the quantization offset is {self.offset.dtype}, not {dtype}"
+            )
         else:
             low, high = value_range(dtype)
             offsets = np.asarray(self.offset)
             valid = (offsets >= low) & (offsets <= high) & (offsets == np.floor(offsets))
             require(valid.all(), f"the quantization offset must be a value of {dtype}, not {self.offset}")
-        require(all(t.quantization is None for t in self.tensors), "a scale or offset cannot be quantized itself")
+        require(
+            all(t.quantization is None for t in self.tensors), "a scale or offset cannot be quantized itself"
+        )
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)

@@ -37,7 +37,9 @@ def snapshot(queue: cl.CommandQueue, array: NDArray[Any] | cl_array.Array) -> cl
         values = dense(_download(array) if isinstance(array, cl_array.Array) else array)
         return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
     except cl.Error as error:
-        raise DeviceError(f"a constant of {array.nbytes:,} bytes could not be put on the device: {error}") from error
+        raise DeviceError(
+            f"a constant of {array.nbytes:,} bytes could not be put on the device: {error}"
+        ) from error
 
 
 def _download(array: cl_array.Array) -> NDArray[Any]:

@@ -10,12 +10,25 @@ from dynamic_fusion.fusion.components import Component, Map, Source, View, map_o
 from dynamic_fusion.fusion.dtypes import DType, Shape, computed_as
 from dynamic_fusion.fusion.errors import ValidationError
 from dynamic_fusion.fusion.expr import Expr
-from dynamic_fusion.fusion.index import Index, as_index, axes_of, bind, ceil_div, ravel, round_up, substitute_all, unravel, within
+from dynamic_fusion.fusion.index import (
+    Index,
+    as_index,
+    axes_of,
+    bind,
+    ceil_div,
+    ravel,
+    round_up,
+    substitute_all,
+    unravel,
+    within,
+)
 
 
 def view(operand: Component, shape: Sequence[int], position: Sequence[Index], fill: float = 0) -> View:
     """`operand` at `position`, a map from `axes_of(shape)`; `fill` where that falls outside it."""
-    guard = tuple(c for index, extent in zip(position, operand.shape, strict=True) for c in within(index, extent))
+    guard = tuple(
+        c for index, extent in zip(position, operand.shape, strict=True) for c in within(index, extent)
+    )
     filler = expr.constant(fill, computed_as(operand.dtype)) if guard else None
     return View(tuple(shape), operand.dtype, (operand,), tuple(position), guard, filler)
 
@@ -44,7 +57,9 @@ def swap_last_axes(operand: Component) -> Component:
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
-    columns = [set(extents) - {1} for extents in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)]
+    columns = [
+        set(extents) - {1} for extents in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
+    ]
     if any(len(extents) > 1 for extents in columns):
         raise ValidationError(
             f"shapes {' and '.join(map(str, shapes))} do not broadcast; "
@@ -57,7 +72,9 @@ def broadcast(operand: Component, shape: Shape) -> Component:
     if math.prod(shape) == operand.size:
         return reshape(operand, shape)
     axes = axes_of(shape)[len(shape) - len(operand.shape) :]
-    return view(operand, shape, [as_index(0) if n == 1 else i for i, n in zip(axes, operand.shape, strict=True)])
+    return view(
+        operand, shape, [as_index(0) if n == 1 else i for i, n in zip(axes, operand.shape, strict=True)]
+    )
 
 
 def strided(operand: Component, ranges: Sequence[range]) -> Component:
@@ -83,7 +100,9 @@ def pad(operand: Component, widths: Sequence[tuple[int, int]], fill: float = 0) 
     """`widths` elements of `fill` before and after each axis."""
     if not any(before or after for before, after in widths):
         return operand
-    shape = tuple(before + extent + after for extent, (before, after) in zip(operand.shape, widths, strict=True))
+    shape = tuple(
+        before + extent + after for extent, (before, after) in zip(operand.shape, widths, strict=True)
+    )
     return view(operand, shape, [i - w[0] for i, w in zip(axes_of(shape), widths, strict=True)], fill)
 
 

@@ -17,7 +17,9 @@ _signature = functools.cache(inspect.signature)
 _annotations = functools.cache(typing.get_type_hints)
 
 
-def checked_arguments(define: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def checked_arguments(
+    define: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """The arguments by name, with NumPy's scalars as Python's and sequences as tuples."""
     try:
         given = _signature(define).bind(*args, **kwargs).arguments
@@ -32,7 +34,9 @@ def map_tensors(value: Any, change: Callable[[TensorInfo], TensorInfo]) -> Any:
         return change(value)
     if isinstance(value, tuple) and value and isinstance(value[0], TensorInfo):
         return tuple(map(change, value))
-    return _map_fields(value, lambda _, field: map_tensors(field, change)) if attrs.has(type(value)) else value
+    return (
+        _map_fields(value, lambda _, field: map_tensors(field, change)) if attrs.has(type(value)) else value
+    )
 
 
 def _map_fields(value: Any, change: Callable[[str, Any], Any]) -> Any:
@@ -55,7 +59,9 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
         elif isinstance(value, int | float if choice is float else choice):
             if isinstance(value, TensorInfo) or not attrs.has(choice):
                 return value
-            return _map_fields(value, lambda field, part: _checked(field, part, _annotations(type(value))[field]))
+            return _map_fields(
+                value, lambda field, part: _checked(field, part, _annotations(type(value))[field])
+            )
     wanted = " or ".join(map(_describe, choices))
     found = f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else repr(value)[:80]
     advice = "; make a tensor of it with create_constant" if isinstance(value, np.ndarray) else ""

@@ -65,7 +65,10 @@ class _EntryPoint(Generic[_Scope, _Answer]):
     def _bind(self, owner: Any) -> Callable[..., _Answer]:
         bound: Any = functools.update_wrapper(functools.partial(self._method, owner), self._method)
         outer = inspect.signature(self._method)
-        parameters = [list(outer.parameters.values())[1], *inspect.signature(owner.define).parameters.values()]
+        parameters = [
+            list(outer.parameters.values())[1],
+            *inspect.signature(owner.define).parameters.values(),
+        ]
         bound.__signature__ = outer.replace(parameters=parameters)
         return bound  # type: ignore[no-any-return]
 
@@ -133,7 +136,10 @@ def _lower(
 
     def admit(name: str, tensor: TensorInfo) -> TensorInfo:
         require(tensor.context is context, f"{name} {tensor} was made by another context")
-        require(tensor.component.size, f"{name} has the empty shape {tensor.shape}; every extent must be at least 1")
+        require(
+            tensor.component.size,
+            f"{name} has the empty shape {tensor.shape}; every extent must be at least 1",
+        )
         require(
             tensor.reshaped is None or name in operator.takes_reshaped,
             f"{name} is a reshaped right-hand side, which only the rhs of GpuMatMul and GpuOutput take",
@@ -142,7 +148,9 @@ def _lower(
             return tensor
         operands.append(tensor)
         component = sketch.resolve(tensor) if sketch else tensor.component
-        quantization = map_tensors(tensor.quantization, functools.partial(admit, f"the quantization of {name}"))
+        quantization = map_tensors(
+            tensor.quantization, functools.partial(admit, f"the quantization of {name}")
+        )
         if component is tensor.component and quantization is None:
             return tensor
         return attrs.evolve(tensor, component=component, quantization=quantization)

@@ -43,7 +43,9 @@ def scale_and_offset(
             return full((), value, dtype)
         if value.component.size == 1 or quantization.axis is None:
             return views.reshape(value.component, ())
-        return views.reshape(value.component, value.shape + (1,) * (len(shape) - 1 - quantization.axis % len(shape)))
+        return views.reshape(
+            value.component, value.shape + (1,) * (len(shape) - 1 - quantization.axis % len(shape))
+        )
 
     return parameter(quantization.scale, FLOAT32), parameter(quantization.offset, dtype)
 
@@ -61,5 +63,7 @@ def require_same_type(**operands: Component) -> None:
 
 def checked_axis(axis: int, rank: int) -> int:
     """`axis` counted from the front."""
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}; use {-rank} to {rank - 1}")
+    require(
+        -rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}; use {-rank} to {rank - 1}"
+    )
     return axis % rank

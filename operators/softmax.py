@@ -29,12 +29,20 @@ class GpuSoftmax(Operator):
         operand = values(src)
         require_type("src", operand, FLOATS)
         axes = [checked_axis(attributes.axis, len(src.shape))]
-        scores = operand if attributes.beta == 1 else views.elementwise(lambda x: x * attributes.beta, operand)
+        scores = (
+            operand if attributes.beta == 1 else views.elementwise(lambda x: x * attributes.beta, operand)
+        )
         peak = reduce(scores, Fold.MAX, axes)
         weights = views.elementwise(lambda x, top: expr.function("exp", x - top), scores, peak)
         total = reduce(weights, Fold.SUM, axes)
         if attributes.is_log_softmax:
             return views.elementwise(
-                lambda x, top, sum_: x - top - expr.function("log", sum_), scores, peak, total, dtype=operand.dtype
+                lambda x, top, sum_: x - top - expr.function("log", sum_),
+                scores,
+                peak,
+                total,
+                dtype=operand.dtype,
             )
-        return views.elementwise(lambda weight, sum_: weight * (1 / sum_), weights, total, dtype=operand.dtype)
+        return views.elementwise(
+            lambda weight, sum_: weight * (1 / sum_), weights, total, dtype=operand.dtype
+        )

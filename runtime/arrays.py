@@ -22,21 +22,33 @@ AnyArray: TypeAlias = "NDArray[Any] | cl_array.Array"
 class Signature:
     """The user tensors of one sketch."""
 
-    def __init__(self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], context: cl.Context) -> None:
+    def __init__(
+        self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], context: cl.Context
+    ) -> None:
         self._context = context
         self.inputs = {tensor.buffer: tensor for tensor in inputs if tensor.buffer}
         self.outputs = {tensor.buffer: tensor for tensor in outputs if tensor.buffer}
         self._tensors = self.inputs | self.outputs
-        self._names = {tensor.name: buffer for buffer, tensor in self._tensors.items() if tensor.name is not None}
+        self._names = {
+            tensor.name: buffer for buffer, tensor in self._tensors.items() if tensor.name is not None
+        }
 
     def buffer_of(self, key: object) -> Buffer | None:
-        buffer = key.buffer if isinstance(key, TensorInfo) else self._names.get(key) if isinstance(key, str) else None
+        buffer = (
+            key.buffer
+            if isinstance(key, TensorInfo)
+            else self._names.get(key)
+            if isinstance(key, str)
+            else None
+        )
         return buffer if buffer in self._tensors else None
 
     def check(self, tensors: Mapping[Any, Any], *, on_device: bool = False) -> dict[Buffer, AnyArray]:
         """The arrays by buffer. With `on_device`, every tensor must be given, as a device array."""
         if not isinstance(tensors, Mapping):
-            raise BindingError(f"tensors must map each TensorInfo or name to an array, not be a {type(tensors).__name__}")
+            raise BindingError(
+                f"tensors must map each TensorInfo or name to an array, not be a {type(tensors).__name__}"
+            )
         arrays: dict[Buffer, AnyArray] = {}
         for key, array in tensors.items():
             buffer = self.buffer_of(key)
@@ -46,7 +58,9 @@ class Signature:
             if buffer in arrays:
                 raise BindingError(f"{self._tensors[buffer]} is given twice, by name and by TensorInfo")
             arrays[buffer] = self._checked(self._tensors[buffer], array, on_device)
-        if missing := [t for b, t in (self._tensors if on_device else self.inputs).items() if b not in arrays]:
+        if missing := [
+            t for b, t in (self._tensors if on_device else self.inputs).items() if b not in arrays
+        ]:
             raise BindingError(f"no array was given for {', '.join(map(repr, missing))}")
         for output in arrays.keys() & self.outputs.keys():
             for other, array in arrays.items():
@@ -62,9 +76,13 @@ class Signature:
         if isinstance(given, cl_array.Array):
             array, dtype = given, given.dtype
             if given.context != self._context:
-                raise BindingError(f"the array for {tensor} is in another OpenCL context; allocate it on context.queue")
+                raise BindingError(
+                    f"the array for {tensor} is in another OpenCL context; allocate it on context.queue"
+                )
         elif on_device:
-            raise BindingError(f"bind takes pyopencl arrays, but {tensor} got a {type(given).__name__}; use run")
+            raise BindingError(
+                f"bind takes pyopencl arrays, but {tensor} got a {type(given).__name__}; use run"
+            )
         elif is_output and not (isinstance(given, np.ndarray) and given.flags.writeable):
             raise BindingError(f"the output {tensor} needs a writable NumPy array or a pyopencl array")
         else:
@@ -77,8 +95,12 @@ class Signature:
             raise BindingError(f"{tensor} was given an array of shape {array.shape}")
         if dtype != tensor.dtype:
             raise BindingError(f"{tensor} was given an array of {dtype}; convert it with astype")
-        if is_output and any(stride == 0 and n > 1 for stride, n in zip(array.strides, array.shape, strict=True)):
-            raise BindingError(f"the output {tensor} was given a broadcast array, whose elements share memory")
+        if is_output and any(
+            stride == 0 and n > 1 for stride, n in zip(array.strides, array.shape, strict=True)
+        ):
+            raise BindingError(
+                f"the output {tensor} was given a broadcast array, whose elements share memory"
+            )
         return array
 
 

@@ -23,12 +23,24 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 
 
 def build(
-    engine: Engine, results: Results, *, fuse: bool, tuning_seconds: float, size_generic: bool, progress: Progress
+    engine: Engine,
+    results: Results,
+    *,
+    fuse: bool,
+    tuning_seconds: float,
+    size_generic: bool,
+    progress: Progress,
 ) -> tuple[Workload, DeviceDescription]:
     device = engine.description
     records = Records(device, default_path())
     while True:
-        kernels = plan(results, device, fuse=fuse, size_generic=size_generic, choose=lambda body: records.find(body, device))  # noqa: B023
+        kernels = plan(
+            results,
+            device,
+            fuse=fuse,
+            size_generic=size_generic,
+            choose=lambda body: records.find(body, device),
+        )  # noqa: B023
         _check_memory(kernels, device)
         with driver_errors(needed_bytes(kernels)):
             if failing := failing_atoms(engine, kernels):
@@ -37,7 +49,9 @@ def build(
                 _tune(engine, kernels, device, records, tuning_seconds, progress)
                 tuning_seconds = 0
             else:
-                workload = Workload(engine, kernels, size_generic=size_generic, on_build=lambda *n: progress("building", *n))
+                workload = Workload(
+                    engine, kernels, size_generic=size_generic, on_build=lambda *n: progress("building", *n)
+                )
                 limit = _work_group_limit(workload)
                 if limit is None or limit >= device.max_work_group_size:
                     return workload, device
@@ -45,7 +59,12 @@ def build(
 
 
 def needed_bytes(kernels: list[Kernel]) -> int:
-    buffers = {buffer for kernel in kernels for buffer in kernel.buffers if buffer.memory_type is not MemoryType.AUXILIARY}
+    buffers = {
+        buffer
+        for kernel in kernels
+        for buffer in kernel.buffers
+        if buffer.memory_type is not MemoryType.AUXILIARY
+    }
     return sum(buffer.nbytes for buffer in buffers) + sum(Slots.of(kernels).sizes)
 
 
@@ -62,12 +81,19 @@ def _check_memory(kernels: list[Kernel], device: DeviceDescription) -> None:
 
 def _without(device: DeviceDescription, atoms: set[str]) -> DeviceDescription:
     if atoms <= device.refused_atoms:
-        raise DeviceError(f"{', '.join(sorted(atoms))} gives wrong answers on {device.name}; use MatMulKernel.AUTO")
+        raise DeviceError(
+            f"{', '.join(sorted(atoms))} gives wrong answers on {device.name}; use MatMulKernel.AUTO"
+        )
     return attrs.evolve(device, refused_atoms=device.refused_atoms | atoms)
 
 
 def _tune(
-    engine: Engine, kernels: list[Kernel], device: DeviceDescription, records: Records, seconds: float, progress: Progress
+    engine: Engine,
+    kernels: list[Kernel],
+    device: DeviceDescription,
+    records: Records,
+    seconds: float,
+    progress: Progress,
 ) -> None:
     untuned = {kernel.body: kernel for kernel in kernels if records.find(kernel.body, device) is None}
     for done, kernel in enumerate(untuned.values()):

@@ -18,7 +18,9 @@ def cache_folder() -> Path:
 
 
 def device_key(device: cl.Device) -> str:
-    return " | ".join(part.strip() for part in (device.name, device.version, device.driver_version, device.platform.version))
+    return " | ".join(
+        part.strip() for part in (device.name, device.version, device.driver_version, device.platform.version)
+    )
 
 
 def write_atomically(path: Path, data: bytes) -> None:

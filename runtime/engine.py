@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Iterator
@@ -44,6 +45,13 @@ class Engine:
             if context not in _engines:
                 _engines[context] = Engine(context)
             return _engines[context]
+
+    @functools.cached_property
+    def profiling_queue(self) -> cl.CommandQueue:
+        """The user's queue may not record times."""
+        return cl.CommandQueue(
+            self.queue.context, self.queue.device, cl.command_queue_properties.PROFILING_ENABLE
+        )
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)

@@ -57,7 +57,9 @@ class SharedHostMemory(HostMemory):
         nbytes = math.prod(shape) * dtype.itemsize
         room = np.empty(nbytes + _ALIGNMENT, np.uint8)
         array: NDArray[Any] = np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
-        memory = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+        memory = cl.Buffer(
+            self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array
+        )
 
         def collect() -> NDArray[Any]:
             # Reading a buffer into its own host memory is how OpenCL spells "make it visible"; nothing moves.

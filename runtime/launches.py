@@ -10,9 +10,8 @@ import pyopencl as cl
 
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
 from dynamic_fusion.fusion.components import Buffer, MemoryType
-from dynamic_fusion.fusion.description import IMAGE_FROM_BUFFER
-from dynamic_fusion.fusion.dtypes import FLOAT16
 from dynamic_fusion.runtime.engine import Engine
+from dynamic_fusion.runtime.images import ImageArgument
 from dynamic_fusion.runtime.scratch import Allocation, Slots
 
 Step: TypeAlias = Callable[[cl.CommandQueue], cl.Event]
@@ -36,7 +35,9 @@ class Workload:
         for kernel in kernels:
             on_build(len(self.executables), len(kernels))
             self.executables.append(engine.programs.executable(kernel.code, size_generic=size_generic))
-            self._held |= {b: _constant(engine, b) for b in kernel.buffers if b.memory_type is MemoryType.CONSTANT}
+            self._held |= {
+                b: _constant(engine, b) for b in kernel.buffers if b.memory_type is MemoryType.CONSTANT
+            }
         on_build(len(kernels), len(kernels))
         leased = engine.scratch.lease(self.slots.sizes)
         self._held |= {buffer: leased[number] for buffer, number in self.slots.numbers.items()}
@@ -69,14 +70,18 @@ class Launches:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self._open: list[tuple[cl.Kernel, int, Buffer]] = []
-        self._images: dict[Buffer, list[_Image]] = {}
+        self._images: dict[Buffer, list[ImageArgument]] = {}
         self.steps_by_kernel: list[list[Step]] = []
-        for planned, executable, workspaces in zip(workload.kernels, workload.executables, workload.workspaces, strict=True):
+        for planned, executable, workspaces in zip(
+            workload.kernels, workload.executables, workload.workspaces, strict=True
+        ):
             kernel, code = executable.new_kernel(), planned.code
             steps: list[Step] = []
-            for number, (array, buffer) in enumerate(zip(planned.body.parameters, planned.buffers, strict=True)):
+            for number, (array, buffer) in enumerate(
+                zip(planned.body.parameters, planned.buffers, strict=True)
+            ):
                 if array.image_width:
-                    image = _Image(workload.engine, kernel, number, buffer, array.image_width)
+                    image = ImageArgument(workload.engine, kernel, number, buffer, array.image_width)
                     steps += image.steps
                     self._images.setdefault(buffer, []).append(image)
                 elif buffer.memory_type is MemoryType.USER:
@@ -87,7 +92,9 @@ class Launches:
                 kernel.set_arg(number, argument)
             sizes = (code.groups * code.group_size,), (code.group_size,)
             self.steps_by_kernel.append([*steps, _launch(kernel, *sizes)])
-        self._show_images({b: workload.memory(b) for b in self._images if b.memory_type is not MemoryType.USER})
+        self._show_images(
+            {b: workload.memory(b) for b in self._images if b.memory_type is not MemoryType.USER}
+        )
         self.steps = [step for steps in self.steps_by_kernel for step in steps]
 
     def point_at(self, memory: Memory) -> None:
@@ -112,43 +119,6 @@ def _launch(kernel: cl.Kernel, global_size: tuple[int], local_size: tuple[int]) 
     return lambda queue: enqueue(queue, kernel, global_size, local_size)
 
 
-class _Image:
-    """A buffer as a kernel's image argument: a view where the device allows it, else a copy before each launch."""
-
-    def __init__(self, engine: Engine, kernel: cl.Kernel, number: int, buffer: Buffer, row_length: int) -> None:
-        self._engine, self._kernel, self._number = engine, kernel, number
-        channels = cl.channel_type.HALF_FLOAT if buffer.dtype == FLOAT16 else cl.channel_type.FLOAT
-        self._format = cl.ImageFormat(cl.channel_order.RGBA, channels)
-        self._pitch = row_length * buffer.dtype.itemsize
-        self._shape = row_length // 4, buffer.nbytes // self._pitch
-        device = engine.queue.device
-        pitch_pixels = IMAGE_FROM_BUFFER in device.extensions and engine.description.image_pitch_pixels
-        # Memory that wraps a host array may miss the alignment that a view needs.
-        may_be_wrapped = buffer.memory_type is MemoryType.USER and device.type & cl.device_type.CPU
-        self._is_view = bool(pitch_pixels) and self._shape[0] % pitch_pixels == 0 and not may_be_wrapped
-        self._is_constant = buffer.memory_type is MemoryType.CONSTANT
-        self.steps: list[Step] = [] if self._is_view or self._is_constant else [self._copy]
-        self._image: cl.Image | None = None
-
-    def show(self, memory: cl.MemoryObjectHolder) -> None:
-        self._memory = memory
-        if self._is_view or self._image is None:
-            description = cl.ImageDescriptor()
-            description.image_type = cl.mem_object_type.IMAGE2D
-            description.shape = self._shape
-            description.pitches = (self._pitch * self._is_view,)
-            description.array_size = description.num_mip_levels = description.num_samples = 0
-            if self._is_view:
-                description.buffer = cl.Buffer.from_int_ptr(memory.int_ptr)
-            self._image = cl.Image(self._engine.queue.context, cl.mem_flags.READ_ONLY, self._format, desc=description)
-            self._kernel.set_arg(self._number, self._image)
-        if self._is_constant and not self._is_view:
-            self._copy(self._engine.queue)
-
-    def _copy(self, queue: cl.CommandQueue) -> cl.Event:
-        return cl.enqueue_copy(queue, self._image, self._memory, offset=0, origin=(0, 0), region=self._shape)
-
-
 def _constant(engine: Engine, buffer: Buffer) -> Allocation:
     """A constant's memory. One with a recipe is computed here, unless some runtime already holds it."""
     if buffer.recipe is None:
@@ -158,7 +128,9 @@ def _constant(engine: Engine, buffer: Buffer) -> Allocation:
         allocation = Allocation(engine.allocate(buffer.nbytes))
         target = Buffer(buffer.shape, buffer.dtype, MemoryType.USER)
         portable = engine.description.portable
-        launches = Launches(Workload(engine, plan_as_given({target: buffer.recipe}, portable), size_generic=True))
+        launches = Launches(
+            Workload(engine, plan_as_given({target: buffer.recipe}, portable), size_generic=True)
+        )
         launches.point_at({target: allocation.memory})
         with engine.lock:
             launches.enqueue(engine.queue).wait()

@@ -30,7 +30,10 @@ class TuningFileError(FusionError):
 
 
 def default_path() -> Path:
-    return Path(os.environ.get("DYNAMIC_FUSION_TUNING_FILE") or platformdirs.user_data_path("dynamic-fusion") / "tuning.json")
+    return Path(
+        os.environ.get("DYNAMIC_FUSION_TUNING_FILE")
+        or platformdirs.user_data_path("dynamic-fusion") / "tuning.json"
+    )
 
 
 def workload_key(body: Body) -> str:
@@ -41,7 +44,9 @@ def workload_key(body: Body) -> str:
         for operand in (product.lhs, product.rhs):
             loads = [part for part in subexpressions(operand) if part.op == "load"]
             size = sum(load.detail.size for load in loads)
-            words.append(f"{operand.dtype}[{size}] {'along' if is_contiguous(operand, product.k) else 'across'}")
+            words.append(
+                f"{operand.dtype}[{size}] {'along' if is_contiguous(operand, product.k) else 'across'}"
+            )
     if body.reductions:
         words.append(f"reduces {list(body.reduced_axes)}")
     words += [f"{'writes' if a.is_written else 'reads'} {a.dtype}[{a.size}]" for a in dict(body.accesses)]
@@ -51,7 +56,9 @@ def workload_key(body: Body) -> str:
 
 def as_data(schedule: Schedule) -> dict[str, Any]:
     fields = attrs.asdict(schedule).items()
-    return {"kind": type(schedule).__name__} | {k: v.value if isinstance(v, enum.Enum) else v for k, v in fields}
+    return {"kind": type(schedule).__name__} | {
+        k: v.value if isinstance(v, enum.Enum) else v for k, v in fields
+    }
 
 
 class Records:
@@ -66,7 +73,9 @@ class Records:
         record = self._mine.get(workload_key(body)) if self._mine else None
         if record is None:
             return None
-        return next((c for c in heuristics.candidates(body, device) if as_data(c) == record["schedule"]), None)
+        return next(
+            (c for c in heuristics.candidates(body, device) if as_data(c) == record["schedule"]), None
+        )
 
     def add(self, body: Body, schedule: Schedule, seconds: float) -> None:
         """Saved at once, beside whatever other processes have saved meanwhile."""
@@ -90,10 +99,18 @@ class Records:
                 raise TuningFileError(
                     f"the tuning file {self._path} has format {version!r}, and this release reads {FORMAT_VERSION}; upgrade"
                 )
-            if not all(isinstance(r["schedule"], dict) for mine in contents["devices"].values() for r in mine.values()):
-                raise TuningFileError(f"the tuning file {self._path} holds a record without a schedule; {advice}")
+            if not all(
+                isinstance(r["schedule"], dict)
+                for mine in contents["devices"].values()
+                for r in mine.values()
+            ):
+                raise TuningFileError(
+                    f"the tuning file {self._path} holds a record without a schedule; {advice}"
+                )
         except (FileNotFoundError, NotADirectoryError):
             return {"version": FORMAT_VERSION, "devices": {}}
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise TuningFileError(f"the tuning file {self._path} cannot be read ({error!r}); {advice}") from error
+            raise TuningFileError(
+                f"the tuning file {self._path} cannot be read ({error!r}); {advice}"
+            ) from error
         return contents

@@ -32,7 +32,9 @@ class _Report:
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], notes: Sequence[str]) -> Table:
-    table = Table(*columns, box=box.SIMPLE_HEAD, caption=Text("\n".join(notes)), caption_justify="left", show_edge=False)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, caption=Text("\n".join(notes)), caption_justify="left", show_edge=False
+    )
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
     return table
@@ -57,8 +59,13 @@ class Explanation(_Report):
             (number, _operators(kernel), kernel.schedule, decimal(kernel.bytes_saved), kernel.reason)
             for number, kernel in enumerate(self.kernels)
         )
-        notes = [f"{len(self.kernels)} kernel(s) on {self.device}; peak auxiliary memory {decimal(self.auxiliary_bytes)}"]
-        notes += [f"{atom} failed its trial on this device and driver, and is not used" for atom in self.refused_atoms]
+        notes = [
+            f"{len(self.kernels)} kernel(s) on {self.device}; peak auxiliary memory {decimal(self.auxiliary_bytes)}"
+        ]
+        notes += [
+            f"{atom} failed its trial on this device and driver, and is not used"
+            for atom in self.refused_atoms
+        ]
         return _table(["#", "operators", "schedule", "bytes saved", "why a new kernel"], rows, notes)
 
 
@@ -90,7 +97,14 @@ class Profile(_Report):
 
     def __rich__(self) -> Table:
         rows = (
-            (n, _operators(t.kernel), t.kernel.schedule, f"{t.seconds * 1e6:.1f}", f"{t.bytes_per_second / 1e9:.1f}", f"{t.flops_per_second / 1e9:.1f}")
+            (
+                n,
+                _operators(t.kernel),
+                t.kernel.schedule,
+                f"{t.seconds * 1e6:.1f}",
+                f"{t.bytes_per_second / 1e9:.1f}",
+                f"{t.flops_per_second / 1e9:.1f}",
+            )
             for n, t in enumerate(self.times)
         )
         notes = [f"{self.seconds * 1e6:.1f} us in {len(self.times)} kernel(s)"]

@@ -26,7 +26,11 @@ class Slots:
         sizes: list[int] = []
         free: list[tuple[int, int]] = []
         for kernel in kernels:
-            used = [buffer for buffer in dict.fromkeys(kernel.buffers) if buffer.memory_type is MemoryType.AUXILIARY]
+            used = [
+                buffer
+                for buffer in dict.fromkeys(kernel.buffers)
+                if buffer.memory_type is MemoryType.AUXILIARY
+            ]
             for buffer in used:
                 if buffer not in numbers:
                     # The smallest free slot that fits, else the largest, which then grows least.
@@ -37,7 +41,9 @@ class Slots:
             for buffer in used:
                 if last_use[buffer] is kernel:
                     bisect.insort(free, (sizes[numbers[buffer]], numbers[buffer]))
-        order = {old: new for new, old in enumerate(sorted(range(len(sizes)), key=lambda number: -sizes[number]))}
+        order = {
+            old: new for new, old in enumerate(sorted(range(len(sizes)), key=lambda number: -sizes[number]))
+        }
         return cls({buffer: order[number] for buffer, number in numbers.items()}, sorted(sizes, reverse=True))
 
 
@@ -62,6 +68,8 @@ class Scratch:
                 slot = self._slots.get(number)
                 if slot is None or slot.memory.size < size:
                     grown = max(size, min(2 * slot.memory.size, self._limit) if slot else 0)
-                    slot = self._slots[number] = Allocation(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, grown))
+                    slot = self._slots[number] = Allocation(
+                        cl.Buffer(self._context, cl.mem_flags.READ_WRITE, grown)
+                    )
                 leased.append(slot)
         return leased

@@ -20,10 +20,14 @@ def is_dense(array: cl_array.Array) -> bool:
 def strided_copy(engine: Engine, array: cl_array.Array, dense: Any, *, gathers: bool) -> Step:
     """A step that copies `array` into `dense` if it `gathers`, else back."""
     unit = int(np.gcd.reduce([array.dtype.itemsize, array.offset, *array.strides]))
-    source = SourceWriter.macros("strided_copy").strided_copy(unit, array.dtype.itemsize // unit, len(array.shape), gathers)
+    source = SourceWriter.macros("strided_copy").strided_copy(
+        unit, array.dtype.itemsize // unit, len(array.shape), gathers
+    )
     kernel = engine.programs.build(source).all_kernels()[0]
     padding = [0] * (MAX_RANK - len(array.shape))
     extents, strides = (np.array([*values, *padding], np.int64) for values in (array.shape, array.strides))
-    for number, argument in enumerate([array.base_data, dense, np.int64(array.offset), np.int64(array.size), extents, strides]):
+    for number, argument in enumerate(
+        [array.base_data, dense, np.int64(array.offset), np.int64(array.size), extents, strides]
+    ):
         kernel.set_arg(number, argument)
     return lambda queue: cl.enqueue_nd_range_kernel(queue, kernel, (round_up(array.size, 256),), None)

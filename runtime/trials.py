@@ -28,10 +28,18 @@ def atom_works(engine: Engine, atom: str, lhs: DType, rhs: DType) -> bool:
     if (atom, lhs, rhs) not in engine.checked_atoms:
         buffers = [
             Buffer(shape, dtype, MemoryType.USER)
-            for shape, dtype in (((_ROWS, _DEPTH), lhs), ((_COLUMNS, _DEPTH), rhs), ((_ROWS, _COLUMNS), FLOAT32 if lhs.kind == "f" else INT32))
+            for shape, dtype in (
+                ((_ROWS, _DEPTH), lhs),
+                ((_COLUMNS, _DEPTH), rhs),
+                ((_ROWS, _COLUMNS), FLOAT32 if lhs.kind == "f" else INT32),
+            )
         ]
-        product = Contract(buffers[2].shape, buffers[2].dtype, (source(buffers[0]), views.swap_last_axes(source(buffers[1]))))
-        kernels = plan_as_given({buffers[2]: product}, engine.description, choose=lambda _: _schedule(atom, lhs))
+        product = Contract(
+            buffers[2].shape, buffers[2].dtype, (source(buffers[0]), views.swap_last_axes(source(buffers[1])))
+        )
+        kernels = plan_as_given(
+            {buffers[2]: product}, engine.description, choose=lambda _: _schedule(atom, lhs)
+        )
         key = ("trial", kernels[0].source, cache.device_key(engine.queue.device))
         # Only a pass is remembered on disk: a failure may have come from a full device.
         passed = cache.read(*key) == b"passed" or _passes(engine, kernels, buffers)

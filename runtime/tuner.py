@@ -41,7 +41,9 @@ class Bench:
 
     def __init__(self, engine: Engine, kernel: Kernel, device: DeviceDescription) -> None:
         self._engine, self._device = engine, device
-        self._kernel = attrs.evolve(kernel, buffers=tuple(Buffer(b.shape, b.dtype, MemoryType.USER) for b in kernel.buffers))
+        self._kernel = attrs.evolve(
+            kernel, buffers=tuple(Buffer(b.shape, b.dtype, MemoryType.USER) for b in kernel.buffers)
+        )
         pairs = list(zip(kernel.body.parameters, self._kernel.buffers, strict=True))
         self._written = [buffer for array, buffer in pairs if array.is_written]
         self._memory = {buffer: engine.allocate(buffer.nbytes) for _, buffer in pairs}
@@ -66,7 +68,10 @@ class Bench:
                 yield None
 
     def _is_right(self, launches: Launches) -> bool:
-        queue, results = self._engine.queue, [np.empty(buffer.shape, buffer.dtype) for buffer in self._written]
+        queue, results = (
+            self._engine.queue,
+            [np.empty(buffer.shape, buffer.dtype) for buffer in self._written],
+        )
         for buffer in self._written:
             cl.enqueue_fill_buffer(queue, self._memory[buffer], np.uint8(0xFF), 0, buffer.nbytes)
         launches.enqueue(queue)
@@ -80,7 +85,9 @@ def tune(engine: Engine, kernel: Kernel, device: DeviceDescription, seconds: flo
     """The best of the schedules that there is time to try, in the heuristic's order."""
     deadline = time.monotonic() + seconds
     trials: list[Trial] = []
-    for trial in Bench(engine, kernel, device).trials(dict.fromkeys(heuristics.candidates(kernel.body, device))):
+    for trial in Bench(engine, kernel, device).trials(
+        dict.fromkeys(heuristics.candidates(kernel.body, device))
+    ):
         trials += [trial] if trial else []
         if time.monotonic() > deadline:
             break
@@ -111,4 +118,6 @@ def _agree(found: NDArray[np.generic], expected: NDArray[np.generic]) -> bool:
         return bool(np.mean(found != expected) < 1e-3)
     ours, theirs = found.astype(np.float32), expected.astype(np.float32)
     scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.0)
-    return np.allclose(ours, theirs, rtol=0, atol=scale * (4e-3 if expected.itemsize == 2 else 1e-4), equal_nan=True)
+    return np.allclose(
+        ours, theirs, rtol=0, atol=scale * (4e-3 if expected.itemsize == 2 else 1e-4), equal_nan=True
+    )

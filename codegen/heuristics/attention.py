@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dynamic_fusion.codegen.atoms import Fma, atoms_for
+from dynamic_fusion.codegen.atoms import Dmma, Fma, atoms_for
 from dynamic_fusion.codegen.heuristics.sizes import power_of_two_above
 from dynamic_fusion.codegen.schedule import GroupAttentionSchedule, RegisterAttentionSchedule, Schedule
 from dynamic_fusion.codegen.skeletons.group_attention import Tiles
@@ -49,6 +49,11 @@ def _by_groups(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
             shapes, stagings = shapes[3:4] * is_small + shapes, (1, 2)
         elif atom.may_overflow:
             continue
+        elif atom is Dmma:
+            shapes, stagings = (
+                [(64, 32, 128, 1), (64, 64, 128, 1), (128, 32, 256, 1), (128, 64, 256, 1), (128, 32, 128, 1)],
+                (2, 1),
+            )
         else:
             shapes, stagings = (
                 [(64, 64, 128, 1), (128, 64, 256, 1), (64, 128, 128, 1), (128, 128, 256, 1)],

@@ -58,7 +58,11 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     inner, swept = geometry.extent(walk.inner), geometry.extent(walk.swept)
     elements = geometry.extent(geometry.kept_axes(body))
     width = _width(body, device, inner, is_alone=inner == elements)
-    while width > 1 and width * body.row_length * geometry.count_gathers(body.expressions, walk.inner[-1], width) > _MAX_GATHERS:
+    while (
+        width > 1
+        and width * body.row_length * geometry.count_gathers(body.expressions, walk.inner[-1], width)
+        > _MAX_GATHERS
+    ):
         width //= 2
     fills_device = (
         device.is_cpu or size_generic or elements >= 8 * width * device.compute_units * _THREADS_PER_UNIT // 4
@@ -68,7 +72,7 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
         width = min(width, 8)
         sweeps = [min(8 if device.is_cpu else geometry.vector_width(body), 8, power_of_two_below(swept))]
     elif body.reductions:
-        sweeps = [n for n in (4, 2, 7, 3, 1) if swept % n == 0 and n * body.row_length <= 100]
+        sweeps = [n for n in (4, 7, 8, 14, 2, 3, 1) if swept % n == 0 and n * body.row_length <= 128]
         # Neighbours share loads only where their windows overlap much.
         overlaps = elements * body.row_length >= 4 * max(array.size for array, _ in body.accesses)
         sweeps = sweeps if fills_device and overlaps else sweeps[::-1]

@@ -9,9 +9,10 @@ from typing import Any
 import attrs
 
 from dynamic_fusion.fusion import views
-from dynamic_fusion.fusion.components import Contract, Hints, MatMulKernel
+from dynamic_fusion.fusion.components import Contract, Hints, MatMulKernel, Source
 from dynamic_fusion.fusion.description import IMAGE_FROM_BUFFER, DeviceDescription, GpuTarget
 from dynamic_fusion.fusion.dtypes import BYTES, DType
+from dynamic_fusion.fusion.index import axes_of
 from dynamic_fusion.fusion.packing import image_obstacle
 
 _MMUL_TARGETS = (GpuTarget.G715, GpuTarget.G615)
@@ -71,6 +72,13 @@ def _can_be_image(product: Contract, best: Hints, device: DeviceDescription) -> 
     stored = views.viewed(rhs)
     if hints.rhs_is_locked or IMAGE_FROM_BUFFER not in device.extensions or not device.image_pitch_pixels:
         return False
-    if stored.shape[-1:] != (rhs.shape[-2 if hints.adj_rhs else -1],):
+    # Storing a computed rhs would cost a kernel, and reading across an image's rows wastes its pixels.
+    if not (isinstance(stored, Source) or stored.is_constant):
+        return False
+    along = -2 if hints.adj_rhs else -1
+    if (
+        stored.shape[-1:] != (rhs.shape[along],)
+        or views.offset_in_viewed(rhs).stride(axes_of(rhs.shape)[along]) != 1
+    ):
         return False
     return image_obstacle(device, stored.shape, stored.dtype, best.k0 if hints.adj_rhs else best.n0) is None

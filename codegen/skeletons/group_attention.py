@@ -70,7 +70,9 @@ class _GroupAttention:
         self.first = TileProduct(writer, tiles.first, "score", self.queries.layout, self.keys.layout)
         self.second = TileProduct(writer, tiles.second, "acc", tiles.weights, self.values.layout)
         self.epilogue = Epilogue(self.second, body, self._batch, self.tile_row, group * 0)
-        self._peers = Peers(count=tiles.first.peers, group_size=schedule.group_size)
+        self._peers = Peers(
+            count=tiles.first.peers, stride=tiles.first.peer_stride, group_size=schedule.group_size
+        )
         self.maximum, self.weight = writer.helper("maximum", FLOAT32), writer.helper("weight", FLOAT32)
 
     def across_row(self, fold: str, text: str) -> str:

@@ -10,23 +10,28 @@ from dynamic_fusion.codegen.tile_product import Epilogue, TileProduct, stage_ban
 from dynamic_fusion.fusion.body import Body, Product
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import INT32
-from dynamic_fusion.fusion.index import ceil_div, unravel
+from dynamic_fusion.fusion.index import ceil_div, unravel, variable
 
 
 def atom_of(product: Product, schedule: GroupTileSchedule) -> Atom:
     return ATOMS[schedule.atom](product, schedule.m0, schedule.n0, schedule.group_size, schedule.across)
 
 
+def ring_bytes(atom: Atom, schedule: GroupTileSchedule) -> int:
+    return schedule.stages * sum(layout_for(atom, side, schedule.k0).nbytes for side in range(2))
+
+
 def local_bytes(product: Product, schedule: GroupTileSchedule, device: DeviceDescription) -> int:
+    """The sums leave through the ring's memory, unless the next tile's slabs are arriving there."""
     atom = atom_of(product, schedule)
-    slab = sum(layout_for(atom, side, schedule.k0).nbytes for side in range(2))
-    return max(slab * schedule.stages, stage_bytes(atom, stage_bands(atom, device)))
+    parts = ring_bytes(atom, schedule), stage_bytes(atom, stage_bands(atom, device))
+    return sum(parts) if schedule.turns > 1 else max(parts)
 
 
 def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> KernelSource:
     assert body.product
     product, atom, locate = body.product, atom_of(body.product, schedule), Block(writer)
-    down, along = ceil_div(product.rows, atom.rows), ceil_div(product.columns, atom.columns)
+    down, along = ceil_div(product.rows, atom.rows * schedule.turns), ceil_div(product.columns, atom.columns)
     # Work-groups that run together cover a squarish patch, so that they find their operands in the cache.
     patch = next(n for n in (8, 4, 2, 1) if down % n == 0) if along > 8 and not writer.keeps_guards else 1
     tiles = product.batches * down * along
@@ -34,11 +39,13 @@ def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> K
     digits = [product.batches, down // patch, along, patch, schedule.splits]
     batch_number, patch_row, column, row, split = unravel(group, digits)
     batch = locate.enter(Point(), "batch", body.axes[:-2], batch_number).known_in_range()
-    tile_row, _ = locate.counter("tile_row", patch_row * patch + row, down)
+    first_row = locate.counter("tile_row", patch_row * patch + row, down)[0] * schedule.turns
     tile_column, _ = locate.counter("tile_column", column, along)
     lhs, rhs = (Staging(writer, atom, side, schedule.k0, batch) for side in range(2))
     unit = TileProduct(writer, atom, "acc", lhs.layout, rhs.layout)
     slabs = ceil_div(ceil_div(product.depth, schedule.k0), schedule.splits)
+    steps = slabs * schedule.turns
+    arriving = variable("next", steps, depth=2)
     if schedule.splits > 1:
         writer.workspace("partials", unit.sum_type, tiles * schedule.splits * atom.rows * atom.columns)
         writer.workspace("tickets", INT32, tiles, starts_zeroed=True)
@@ -49,10 +56,12 @@ def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> K
         schedule=schedule,
         locate=locate,
         unit=unit,
-        sides=[(lhs, tile_row, 0), (rhs, tile_column, lhs.layout.nbytes)],
+        sides=[(lhs, first_row + arriving // slabs, 0), (rhs, tile_column, lhs.layout.nbytes)],
+        slab=split * slabs + arriving % slabs,
         slabs=slabs,
-        first_slab=split * slabs,
-        ahead=slabs if slabs <= schedule.stages else schedule.stages - 1 - atom.in_flight,
+        steps=steps,
+        ahead=steps if steps <= schedule.stages else schedule.stages - 1 - atom.in_flight * (slabs > 1),
         local_bytes=local_bytes(product, schedule, writer.device),
-        epilogue=Epilogue(unit, body, batch, tile_row, tile_column),
+        stage_at=ring_bytes(atom, schedule) * (schedule.turns > 1),
+        epilogue=Epilogue(unit, body, batch, first_row + variable("tile", schedule.turns), tile_column),
     )

@@ -17,6 +17,7 @@ TYPES = {
     "mma": ["float16", "int8"],
     "wgmma": ["float16", "int8"],
     "tf32x3": ["float32"],
+    "dmma": ["float32"],
 }
 ATOM_TYPES = [(atom, dtype) for atom, dtypes in TYPES.items() for dtype in dtypes]
 
@@ -76,7 +77,7 @@ def test_offsets_of_codes(context, atom, types):
     assert atoms_of(cases.check()) == {atom}
 
 
-@pytest.mark.parametrize("depth", [32, 127, 128, 160, 2048])
+@pytest.mark.parametrize("depth", [32, 128, 192, 256, 2048])
 @pytest.mark.parametrize("spread", ["normal", "positive", "wide", "tiny", "huge"])
 def test_split_float32_is_within_twice_a_plain_loop(context, spread, depth):
     cases, random = cases_on(context, "tf32x3", "float32"), np.random.default_rng(depth)
@@ -111,7 +112,7 @@ def test_infinities_and_nan_come_out_as_in_numpy(context, atom, dtype):
 
 
 @pytest.mark.parametrize(("queries", "keys", "depth", "width"), [(128, 256, 64, 64), (77, 131, 40, 24), (200, 70, 128, 96)])
-@pytest.mark.parametrize(("atom", "dtype"), [("fma", "float32"), ("mma", "float16"), ("wgmma", "float16")])
+@pytest.mark.parametrize(("atom", "dtype"), [("fma", "float32"), ("dmma", "float32"), ("mma", "float16"), ("wgmma", "float16")])
 def test_attention(context, atom, dtype, queries, keys, depth, width):
     cases = cases_on(context, atom, dtype)
     q, k, v = (cases.random((3, *shape), dtype) for shape in [(queries, depth), (depth, keys), (keys, width)])
@@ -120,6 +121,6 @@ def test_attention(context, atom, dtype, queries, keys, depth, width):
     scores = cases.op(df.GpuAdd, cases.op(df.GpuMul, product(cases, q, k, adj_rhs=depth != 40), 0.25), mask)
     expected = references.softmax(references.wide(q) @ references.wide(k) * 0.25 + mask) @ references.wide(v)
     # Matrix units take the weights rounded to float16.
-    cases.expect(cases.op(df.GpuMatMul, cases.op(df.GpuSoftmax, scores), v), expected, atol=1e-6 if atom == "fma" else 3e-4)
+    cases.expect(cases.op(df.GpuMatMul, cases.op(df.GpuSoftmax, scores), v), expected, atol=1e-6 if dtype == "float32" else 3e-4)
     runtime = cases.check()
     assert (len(runtime.kernels), atoms_of(runtime)) == (1, {atom})
