@@ -116,7 +116,9 @@ class DeviceDescription:
     @property
     def portable(self) -> DeviceDescription:
         """This device without any vendor's matrix instructions, which need a trial before use."""
-        return attrs.evolve(self, refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot"}))
+        return attrs.evolve(
+            self, refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot"})
+        )
 
     @property
     def is_mali(self) -> bool:
