@@ -64,7 +64,9 @@ def _score_products(
     found = []
     for first in filter(_is_plain_product, nearby):
         if first.size == weights.size and first.inputs[0].shape[-1] <= MAX_WIDTH:
-            onward = postorder([first], lambda c: (r for r in graph.succ[c] if r is not second and c in nearby))
+            onward = postorder(
+                [first], lambda c: (r for r in graph.succ[c] if r is not second and c in nearby)
+            )
             between = set(onward)
             is_private = between <= nearby.keys() and not between & stored and second.inputs[1] not in between
             if is_private and len(between) <= _MAX_COMPONENTS:
@@ -103,7 +105,9 @@ class _Softmax:
         queries, keys = (views.reshape(part, self._shape[:-2] + part.shape[-2:]) for part in (queries, keys))
         inputs = (queries, keys, values, *(rebuilt[other] for other in self._others))
         origins = merged_origins([*self._between, self._second])
-        return Attention(self._second.shape, self._second.dtype, inputs, score, weights in zeroing, origins=origins)
+        return Attention(
+            self._second.shape, self._second.dtype, inputs, score, weights in zeroing, origins=origins
+        )
 
     def _value(self, component: Component, position: Position) -> Expr:
         if (component, position) not in self._known:
@@ -124,11 +128,15 @@ class _Softmax:
             return expr.transform(
                 component.body,
                 bindings,
-                lambda part: self._value(component.inputs[part.detail], position) if part.op == "read" else part,
+                lambda part: (
+                    self._value(component.inputs[part.detail], position) if part.op == "read" else part
+                ),
             )
         if isinstance(component, Reduce) and len(component.axes) == 1 and component.dtype == FLOAT32:
             (operand,), (axis,) = component.inputs, component.axes
-            if operand.shape[axis] == self._shape[-1] and not any(i.variables & here[-1].variables for i in position):
+            if operand.shape[axis] == self._shape[-1] and not any(
+                i.variables & here[-1].variables for i in position
+            ):
                 folded = self._value(operand, (*position[:axis], here[-1], *position[axis + 1 :]))
                 result = Expr("result", FLOAT32, (folded,), (), component.fold)
                 self._folded[result] = component.fold, folded

@@ -38,10 +38,15 @@ class ReshapedRhs:
 
     def check(self) -> None:
         sizes = (self.k, self.n, self.n0, self.k0, self.h0)
-        require(all(isinstance(size, int) for size in sizes), f"k, n, n0, k0 and h0 must be integers, not {sizes}")
+        require(
+            all(isinstance(size, int) for size in sizes), f"k, n, n0, k0 and h0 must be integers, not {sizes}"
+        )
+        require(min(self.k, self.n) >= 1, f"k and n are {self.k} and {self.n}; each must be at least 1")
         require(self.n0 in VECTOR_SIZES[1:], f"n0 is {self.n0}; valid values are {VECTOR_SIZES[1:]}")
         valid = VECTOR_SIZES[self.transpose :]
-        require(self.k0 in valid, f"k0 is {self.k0}; with transpose={self.transpose}, valid values are {valid}")
+        require(
+            self.k0 in valid, f"k0 is {self.k0}; with transpose={self.transpose}, valid values are {valid}"
+        )
         require(self.h0 >= 1, f"h0 is {self.h0}; it must be at least 1")
 
     @property
@@ -62,7 +67,9 @@ class ReshapedRhs:
 
     def pack(self, matrix: Component) -> Component:
         batch = matrix.shape[:-2]
-        cut = views.blocks(views.blocks(views.blocks(matrix, -2, self.k0), -1, self.n0 * self.h0), -1, self.n0)
+        cut = views.blocks(
+            views.blocks(views.blocks(matrix, -2, self.k0), -1, self.n0 * self.h0), -1, self.n0
+        )
         return views.reshape(views.transpose(cut, self._order(len(batch))), batch + self.shape)
 
     def unpack(self, packed: Component) -> Component:

@@ -83,7 +83,9 @@ class GpuMatMul(Operator):
         else:
             result = product(left, right, hints)
         *batch, rows, columns = result.shape
-        return views.reshape(result, [*batch, *[rows][: len(lhs.shape) - 1], *[columns][: len(rhs.shape) - 1]])
+        return views.reshape(
+            result, [*batch, *[rows][: len(lhs.shape) - 1], *[columns][: len(rhs.shape) - 1]]
+        )
 
 
 def _laid_out(matrix: Component, rhs: TensorInfo, hints: Hints) -> tuple[Component, Hints]:
@@ -95,7 +97,9 @@ def _laid_out(matrix: Component, rhs: TensorInfo, hints: Hints) -> tuple[Compone
         hints = attrs.evolve(hints, n0=layout.n0, k0=layout.k0, rhs_is_reshaped=True)
         matrix = layout.unpack(stored)
     elif hints.rhs_as_image:
-        matrix = layout.unpack(stored) if layout else views.swap_last_axes(stored) if hints.adj_rhs else stored
+        matrix = (
+            layout.unpack(stored) if layout else views.swap_last_axes(stored) if hints.adj_rhs else stored
+        )
     return matrix, attrs.evolve(hints, image_width=stored.shape[-1] * hints.rhs_as_image)
 
 
@@ -126,8 +130,12 @@ class _Operand:
         tensor = self._tensor
         assert tensor.quantization
         scale, offset = (
-            self._oriented(views.reshape(part, (1,) * (len(self._stored.shape) - len(part.shape)) + part.shape))
-            for part in scale_and_offset(tensor.context, tensor.quantization, self._stored.shape, tensor.dtype)
+            self._oriented(
+                views.reshape(part, (1,) * (len(self._stored.shape) - len(part.shape)) + part.shape)
+            )
+            for part in scale_and_offset(
+                tensor.context, tensor.quantization, self._stored.shape, tensor.dtype
+            )
         )
         return Codes(scale, None if tensor.quantization.offset == 0 else offset)
 
@@ -139,7 +147,7 @@ class _Operand:
 
 @attrs.frozen(kw_only=True)
 class ReshapeRhsAttributes(Options):
-    """The block layout, as `ReshapedRhs` describes it. `export_to_cl_image` has products read it as an image."""
+    """The block layout, as in `ReshapedRhs`. `export_to_cl_image` has products read it as an image."""
 
     n0: int
     k0: int
@@ -150,7 +158,7 @@ class ReshapeRhsAttributes(Options):
 
 
 class GpuReshapeRhs(Operator):
-    """Packs (..., K, N) into zero-padded blocks. The result remembers its layout, so `GpuMatMul` takes it."""
+    """Packs (..., K, N) into zero-padded blocks. The result remembers its layout, for `GpuMatMul`."""
 
     Attributes = ReshapeRhsAttributes
 
@@ -162,5 +170,7 @@ class GpuReshapeRhs(Operator):
         packed = pinned(layout.pack(src.component))
         src.context.check_allocation("the reshaped tensor", packed.nbytes)
         if layout.export_to_cl_image:
-            matmul_rules.check_image(src.context.description, packed.shape, packed.dtype, layout.vector_length)
+            matmul_rules.check_image(
+                src.context.description, packed.shape, packed.dtype, layout.vector_length
+            )
         return Result(packed, src.quantization, layout)

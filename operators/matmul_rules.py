@@ -29,11 +29,16 @@ def checked_hints(hints: Hints, lhs: Component, rhs: Component, stored_rhs: Tens
         valid |= {"n0": VECTOR_SIZES[1:], "k0": VECTOR_SIZES}
     elif hints.kernel is MatMulKernel.WORK_GROUP:
         require(not hints.is_explicit, "m0, n0, k0 and images belong to register tiles, not to WORK_GROUP")
-        require(device.max_work_group_size >= 64, "WORK_GROUP needs work-groups of 64, which the device lacks")
+        require(
+            device.max_work_group_size >= 64, "WORK_GROUP needs work-groups of 64, which the device lacks"
+        )
     for name, sizes in valid.items():
         size = getattr(hints, name)
         listed = f"1 to {MAX_BLOCK}" if sizes is any_size else ", ".join(map(str, sizes))
-        require(size == 0 or size in sizes, f"{name} is {size}; valid values here are {listed}, or 0 for automatic")
+        require(
+            size == 0 or size in sizes,
+            f"{name} is {size}; valid values here are {listed}, or 0 for automatic",
+        )
     if hints.rhs_as_image:
         _check_rhs_image(device, hints, rhs, stored_rhs)
     return hints
@@ -65,7 +70,9 @@ def _with_layout(hints: Hints, layout: ReshapedRhs) -> Hints:
         f"kernel is {hints.kernel.name}, but a reshaped rhs needs RESHAPED_RHS or AUTO",
     )
     for name, asked, packed in (("n0", hints.n0, layout.n0), ("k0", hints.k0, layout.k0)):
-        require(asked in (0, packed), f"{name} is {asked}, but the rhs was reshaped with {packed}; use that or 0")
+        require(
+            asked in (0, packed), f"{name} is {asked}, but the rhs was reshaped with {packed}; use that or 0"
+        )
     return attrs.evolve(
         hints,
         n0=layout.n0,

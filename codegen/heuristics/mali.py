@@ -1,4 +1,4 @@
-"""Block sizes for Mali GPUs. The tables and the rules that read them are Arm Compute Library's (MIT licence)."""
+"""Block sizes for Mali GPUs. The tables and their rules are Arm Compute Library's (MIT licence)."""
 
 import functools
 import importlib.resources
