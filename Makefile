@@ -1,16 +1,20 @@
 # Each target sets up what it needs in .venv. ARGS reaches the command: make bench ARGS="acl --peers none"
 PYTHON ?= python3
+GRAPHS ?= 3000
 VENV := .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find api codegen fusion operators runtime templates -type f -not -name '*.pyc'))
 
-.PHONY: demo test lint bench always
+.PHONY: demo test fuzz lint bench always
 
 demo: $(VENV)/with-core
 	$(BIN)/dynamic-fusion demo $(ARGS)
 
 test: $(VENV)/with-test
 	$(BIN)/pytest -n 2 $(ARGS)
+
+fuzz: $(VENV)/with-test
+	$(BIN)/pytest -n auto tests/fuzz --graphs $(GRAPHS) $(ARGS)
 
 lint: $(VENV)/with-dev
 	$(BIN)/ruff check .

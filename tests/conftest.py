@@ -20,6 +20,10 @@ def pytest_addoption(parser):
         help="plan for the device itself, or run a generic GPU's portable schedules on it",
     )
     parser.addoption("--exhaustive", action="store_true", help="run every case of the tests marked `sampled`")
+    parser.addoption(
+        "--graphs", type=int, default=8, help="how many random graphs tests/fuzz builds and runs"
+    )
+    parser.addoption("--first-graph", type=int, default=0, help="the seed of the first of them")
 
 
 def pytest_configure(config):
@@ -40,10 +44,11 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def program_cache(tmp_path_factory):
-    """An empty folder, so that tests neither use nor fill the user's cache."""
+    """An empty folder, so that tests neither use nor fill the user's cache and tuning file."""
     folder = tmp_path_factory.mktemp("programs")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DYNAMIC_FUSION_CACHE_DIR", str(folder))
+        patch.setenv("DYNAMIC_FUSION_TUNING_FILE", str(folder / "tuning.json"))
         yield folder
 
 
