@@ -59,6 +59,8 @@ def runs(array: Array, offset: Index, guard: Guard, lane: Index, device: DeviceD
     width = lane.high + 1
     guard, start = uniform_where_possible(guard, lane), offset.substitute(bind([lane], [0]))
     is_aligned = width != 3 and start.alignment % width == 0 and (width == 4 or not array.image_width)
+    # GPUs move at most 16 bytes at once.
+    is_aligned &= width * array.dtype.itemsize <= 16
     is_linear = offset.stride(lane) == 1 and all(condition.stride(lane) is not None for condition in guard)
     if width == 1 or (is_linear and (is_aligned or allows_loose_vectors(array, device))):
         yield Run(0, lane, start, guard)

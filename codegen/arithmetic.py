@@ -19,7 +19,7 @@ _INFIX = _WRAPPING | {
     "or": "|",
     "xor": "^",
 }
-_OWN_FUNCTIONS = frozenset({"minimum", "maximum", "abs", "tanh", "erf"})
+_OWN_FUNCTIONS = frozenset({"minimum", "maximum", "abs", "tanh", "erf", "weight"})
 _OWN_ON_CPUS = frozenset({"exp", "rint"})
 """PoCL's built-ins take several times as long."""
 

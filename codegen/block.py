@@ -163,6 +163,11 @@ class Block:
                     for condition, target, lane in singles:
                         self.write(_conditional(condition, f"{target} = {value.lane(run.first + lane)};"))
 
+    def prefetch(self, array: Array, offset: Index) -> None:
+        """For CPUs, whose OpenCL compilers are all Clang. Any address will do: nothing is accessed."""
+        address = f"(size_t){array.name} + ({self.index(offset)}) * {array.dtype.itemsize}"
+        self.write(f"__builtin_prefetch((const void*)({address}));")
+
     def _let(self, dtype: DType, width: int, text: str) -> Value:
         return Value(self._name("v", type_name(dtype, width), text), dtype, width)
 

@@ -1,8 +1,10 @@
 """A product's operands in the forms that atoms take, and the correction for 8-bit offsets."""
 
+import math
+
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Product
-from dynamic_fusion.fusion.dtypes import FLOAT16, INT32, DType
+from dynamic_fusion.fusion.dtypes import FLOAT16, INT32, DType, magnitude
 from dynamic_fusion.fusion.expr import Expr
 
 
@@ -15,6 +17,12 @@ def widened(operand: Expr, offset: Expr | None, dtype: DType) -> Expr:
 
 def has_offsets(product: Product) -> bool:
     return product.lhs_offset is not None or product.rhs_offset is not None
+
+
+def largest_term(product: Product) -> int:
+    """Of an 8-bit product."""
+    sides = (product.lhs, product.lhs_offset), (product.rhs, product.rhs_offset)
+    return math.prod(magnitude(operand.dtype, has_offset=offset is not None) for operand, offset in sides)
 
 
 def corrected(product: Product, raw: Expr, lhs_sum: Expr, rhs_sum: Expr) -> Expr:

@@ -53,10 +53,11 @@ def _split_rows(reduction: Reduce, device: DeviceDescription) -> Component:
     while last + 1 in reduction.axes:
         last += 1
     length = math.prod(operand.shape[first : last + 1])
-    count = min(ceil_div(wanted, groups), operand.size // groups * 8 // _LEAST_SPLIT_ELEMENTS)
+    count = min(ceil_div(wanted, groups), operand.size // groups * 16 // _LEAST_SPLIT_ELEMENTS)
     flat = views.reshape(operand, (*operand.shape[:first], length, *operand.shape[last + 1 :]))
+    vector = 64 if math.prod(operand.shape[last + 1 :]) == 1 else 1
     neutral = reduction.fold.neutral(reduction.dtype).value
-    cut = views.blocks(flat, first, min(length, round_up(ceil_div(length, count), 64)), neutral)
+    cut = views.blocks(flat, first, min(length, round_up(ceil_div(length, count), vector)), neutral)
     others = [
         axis if axis < first else axis - last + first + 1
         for axis in reduction.axes

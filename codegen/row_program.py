@@ -102,6 +102,8 @@ class RowProgram:
         for declared in [name] + [f"{name}_blocks"] * is_blocked:
             block.write(f"{type_name(dtype, width)} {declared} = {neutral};")
         for point in self._pass(block, row, [reduction.operand], kept, filled):
+            if reduction is self.body.reductions[-1]:
+                self._prefetch(block, point)
             inside = expr.holds(c for c in point.guard if c not in row.guard)
             value = expr.where(inside, point.resolve(reduction.operand), fold.neutral(dtype))
             block.write(f"{name} = {block.value(fold.of([named(name, dtype, width), value])).text};")
@@ -150,6 +152,19 @@ class RowProgram:
                     block.write(f"{kept[part]}[step] = {block.value(part, point).widened(self.width)};")
             yield point
         filled.update(part for part in parts if part in kept)
+
+    def _prefetch(self, block: Block, point: Point) -> None:
+        """A pass over a row in the cache leaves memory idle: ask for the row's stores and the next row's loads."""
+        body = self.body
+        if (
+            block.writer.device.prefetches
+            and len(body.reductions) > 1
+            and not (self.across_rows or self.product)
+        ):
+            for array, offset in dict(body.accesses).items():
+                if array.size == math.prod(body.space) and not offset.computed:
+                    ahead = 0 if array.is_written else body.row_length
+                    block.prefetch(array, offset.substitute(point.bindings) + ahead)
 
     def _varies(self, part: Expr) -> bool:
         """Along the row. A product's result counts as varying even where the row has one column."""

@@ -9,11 +9,12 @@ from dynamic_fusion.fusion.components import MatMulKernel
 
 @attrs.frozen(kw_only=True)
 class PointwiseSchedule:
-    """A work-item takes `steps` vectors of `width` elements, each for `sweep` neighbours on a second axis."""
+    """A work-item takes `steps` times a `run` of vectors of `width`, for `sweep` neighbours on a second axis."""
 
     width: int
     group_size: int
     steps: int = 1
+    run: int = 1
     sweep: int = 1
 
     def __str__(self) -> str:

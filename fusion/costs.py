@@ -45,7 +45,7 @@ def tile_can_span_rows(product: Contract, device: DeviceDescription) -> bool:
         return False
     is_brief = rows * columns * product.depth <= 2**24 and product.depth <= 512
     if not device.tiles_in_local_memory:
-        stays_in_cache = columns <= 2048 and columns * product.depth <= 2**18
+        stays_in_cache = columns <= 2048 and columns * product.depth <= 3 * 2**15
         return device.is_cpu and stays_in_cache and (is_brief or rows >= 24 * device.compute_units)
     widest = 256 if device.ptx_architecture >= 80 and product.inputs[0].dtype != FLOAT32 else 128
     fills_device = rows >= 32 * device.compute_units

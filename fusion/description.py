@@ -125,6 +125,11 @@ class DeviceDescription:
         return self.target is not GpuTarget.NONE
 
     @property
+    def prefetches(self) -> bool:
+        """Whether kernels ask for memory ahead. Simulators such as Oclgrind know no such instruction."""
+        return self.is_cpu and "Oclgrind" not in self.name
+
+    @property
     def has_mmul(self) -> bool:
         offered = self.emulates_mmul or ARM_MATRIX_MULTIPLY in self.extensions
         return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms

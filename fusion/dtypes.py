@@ -47,3 +47,9 @@ def value_range(dtype: DType) -> tuple[float, float]:
     if dtype.kind == "f":
         return -np.inf, np.inf
     return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def magnitude(dtype: DType, *, has_offset: bool) -> int:
+    """The greatest absolute value of an integer code, after any offset of the same type is taken from it."""
+    low, high = value_range(dtype)
+    return int(high - low if has_offset else max(-low, high))

@@ -41,6 +41,7 @@ class Expr(Interned):
     read      input number `detail` of a Map, at the position `indices`
     load      buffer `detail` at the offset `indices[0]`; 0 where the guard `indices[1:]` fails
     result    the result of stage number `detail` of a kernel
+    weight    the exponential of a value that is at most 0; what is too small to matter beside 1 may vanish
     checked   `arguments[0]`, a bool; where it is false and the guard `indices` holds, fault `detail` is flagged
     """
 

@@ -132,8 +132,7 @@ class _Planner:
 
     def _place_reduction(self, component: Reduce) -> None:
         (operand,) = component.inputs
-        group = self._latest_group(component)
-        placement = group and self._find_rows(component, group)
+        placement = next(filter(None, (self._find_rows(component, g) for g in self._hosts(component))), None)
         if placement is None:
             reason = self._refusals.get(
                 component, "a reduction runs along other axes than the work before it"
@@ -173,13 +172,8 @@ class _Planner:
     def _place_output(self, buffer: Buffer, component: Component) -> None:
         placement = self._placement(component)
         if placement is None:
-            latest = self._latest_group(component)
-            siblings = {self._last_reader.get(leaf) for leaf in self._cone(component).leaves}
-            if self._groups and not (self._groups[-1].product or self._groups[-1].reductions):
-                siblings.add(self._groups[-1])
-            later = [g for g in siblings if g and (latest is None or g.number > latest.number)]
-            hosts = [latest] * bool(latest) + sorted(later, key=lambda group: group.number)
-            placement = next(filter(None, (self._find_place(component, g) for g in hosts if g)), None)
+            places = (self._find_place(component, group) for group in self._hosts(component))
+            placement = next(filter(None, places), None)
         elif self._buffers(placement.group) >= self._device.max_buffers:
             self._refusals[component], placement = "one kernel would take too many buffers", None
         if placement is None:
@@ -189,6 +183,15 @@ class _Planner:
         self._absorb(component, self._cone(component), group)
         group.frames.setdefault(component.shape, placement)
         group.outputs.append((buffer, component, placement))
+
+    def _hosts(self, component: Component) -> list[Group]:
+        """The latest group that `component` depends on, then later ones that read what it reads or only map."""
+        latest = self._latest_group(component)
+        siblings = {self._last_reader.get(leaf) for leaf in self._own_cone(component).leaves}
+        if self._groups and not (self._groups[-1].product or self._groups[-1].reductions):
+            siblings.add(self._groups[-1])
+        later = [g for g in siblings if g and (latest is None or g.number > latest.number)]
+        return ([latest] if latest else []) + sorted(later, key=lambda group: group.number)
 
     def _find_place(self, component: Component, group: Group) -> Placement | None:
         if not self._has_room(component, group):
@@ -237,7 +240,9 @@ class _Planner:
     def _has_room(self, component: Component, group: Group) -> bool:
         cone = self._own_cone(component)
         added = [leaf for leaf in cone.leaves - group.reads if leaf not in group.components]
-        if not self._fuse and next(reversed(group.components)).origins != component.origins:
+        # A group that only copies an input has no components.
+        last = next(reversed(group.components), None)
+        if not self._fuse and (last is None or last.origins != component.origins):
             self._refusals[component] = "fusion is off"
         elif (
             len(group.evaluations) + len(cone.evaluations.keys() - group.evaluations)

@@ -9,6 +9,7 @@ from dynamic_fusion.fusion.costs import MAX_INDEX_NESTING
 from dynamic_fusion.fusion.dtypes import Shape
 from dynamic_fusion.fusion.graph import merged_origins
 from dynamic_fusion.fusion.index import Guard, Index, Position, axes_of, bind, guard_of, ravel, substitute_all
+from dynamic_fusion.fusion.views import viewed
 
 
 @attrs.frozen(eq=False)
@@ -68,7 +69,13 @@ class Group:
 
     @property
     def origins(self) -> tuple[Origin, ...]:
-        return merged_origins(self.components)
+        """A View that only ends an operator computed elsewhere does not make it one of this group's."""
+        return merged_origins(
+            component
+            for component in self.components
+            if viewed(component) in self.components
+            or not set(component.origins) <= set(viewed(component).origins)
+        )
 
 
 def row_major(shape: Shape) -> Index:

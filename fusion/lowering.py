@@ -14,6 +14,7 @@ from dynamic_fusion.fusion.components import (
     Buffer,
     Component,
     Contract,
+    Fold,
     Map,
     MemoryType,
     Reduce,
@@ -82,6 +83,7 @@ class _Lowering:
         )
         self._arrays: dict[tuple[Buffer, int], Array] = {}
         self._known: dict[_Request, Expr] = {}
+        self._never_positive: set[Expr] = set()
         self._image_width = 0
 
     def lowered(self) -> Lowered:
@@ -124,7 +126,10 @@ class _Lowering:
     def _reduction(self, stage: Reduce) -> Reduction:
         placement = self._placements[stage]
         operand = self._value(stage.inputs[0], self._group.reductions[stage], ())
-        return Reduction(stage.fold, operand, self._value(stage, placement.position, ()))
+        result = self._value(stage, placement.position, ())
+        if stage.fold is Fold.MAX and operand.dtype.kind == "f":
+            self._never_positive.add(operand - result)
+        return Reduction(stage.fold, operand, result)
 
     def _store(self, buffer: Buffer, layout: Index, component: Component, placement: Placement) -> Store:
         value = expr.cast(
@@ -175,8 +180,7 @@ class _Lowering:
             return Expr("result", component.dtype, (), row, list(self._group.reductions).index(component))
         return Expr("result", computed_as(component.dtype), (), space, PRODUCT)
 
-    @staticmethod
-    def _formula(body: Expr, inputs: tuple[Component, ...], bindings: Bindings, guard: Guard) -> _Steps:
+    def _formula(self, body: Expr, inputs: tuple[Component, ...], bindings: Bindings, guard: Guard) -> _Steps:
         done: dict[Expr, Expr] = {}
         for part in expr.subexpressions(body):
             here = expr.rebuilt(part, done, bindings)
@@ -184,6 +188,8 @@ class _Lowering:
                 here = yield inputs[part.detail], here.indices, guard
             elif part.op == "checked":
                 here = Expr("checked", BOOL, here.arguments, guard, part.detail)
+            elif part.op == "exp" and here.arguments[0] in self._never_positive:
+                here = expr.operation("weight", here.dtype, *here.arguments)
             done[part] = here
         return done[body]
 

@@ -81,9 +81,8 @@ class GpuWorkloadSketch:
         require(len(self._operations) < MAX_OPERATORS, f"a sketch holds at most {MAX_OPERATORS:,} operators")
         names: dict[str, TensorInfo] = {}
         for tensor in (*operands, result):
-            require(
-                tensor.sketch in (None, self), f"{tensor} belongs to another sketch; join them by a GpuOutput"
-            )
+            if tensor.sketch not in (None, self):
+                raise ValidationError(f"{tensor} belongs to another sketch; join them by a GpuOutput")
             if tensor.name is not None:
                 holder = self._names.get(tensor.name) or names.setdefault(tensor.name, tensor)
                 require(holder.buffer is tensor.buffer, f"the name {tensor.name!r} is taken by {holder}")

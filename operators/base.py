@@ -135,7 +135,7 @@ def _lower(
     operands: list[TensorInfo] = []
 
     def admit(name: str, tensor: TensorInfo) -> TensorInfo:
-        require(tensor.context is context, f"{name} {tensor} was made by another context")
+        require(tensor.context is context, f"{name} was made by another context")
         require(
             tensor.component.size,
             f"{name} has the empty shape {tensor.shape}; every extent must be at least 1",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dynamic_fusion.codegen.atoms import Dmma, Fma, atoms_for
+from dynamic_fusion.codegen.atoms import Atom, Dmma, Fma, Mma, Wgmma, atoms_for
 from dynamic_fusion.codegen.heuristics.sizes import power_of_two_above
 from dynamic_fusion.codegen.schedule import GroupAttentionSchedule, RegisterAttentionSchedule, Schedule
 from dynamic_fusion.codegen.skeletons.group_attention import Tiles
@@ -11,13 +11,27 @@ from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.index import ceil_div
 
-_MAX_HELD_SUMS = 200
+_MAX_SUM_REGISTERS = 200
+_MATRIX_UNIT_SHAPES = [
+    (64, 64, 128, 1),
+    (64, 128, 128, 1),
+    (64, 64, 128, 2),
+    (128, 64, 256, 2),
+    (128, 128, 256, 1),
+]
+_SHAPES: dict[type[Atom], list[tuple[int, int, int, int]]] = {
+    # Queries, keys, work-items and stages.
+    Wgmma: _MATRIX_UNIT_SHAPES,
+    Mma: _MATRIX_UNIT_SHAPES,
+    Dmma: [(64, 64, 128, 2), (64, 64, 128, 1), (128, 64, 256, 2), (64, 32, 128, 2)],
+    Fma: [(64, 64, 128, 1), (64, 32, 128, 2), (128, 64, 128, 1), (64, 32, 128, 1), (32, 32, 64, 1)],
+}
 
 
 def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[Schedule]:
     assert body.product
     product = body.product
-    fitting = [] if device.is_cpu else list(_by_groups(body, device, size_generic))
+    fitting = [] if device.is_cpu else list(_by_groups(body, device))
     yield from fitting
     if not fitting:
         width = min(16, 2 * device.vector_lanes) if device.is_cpu else 4
@@ -30,48 +44,22 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
             )
 
 
-def _by_groups(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[GroupAttentionSchedule]:
+def _by_groups(body: Body, device: DeviceDescription) -> Iterator[GroupAttentionSchedule]:
     assert body.product
-    product = body.product
-    is_small = not size_generic and product.batches * ceil_div(product.rows, 64) < device.compute_units
-    for atom in atoms_for(product.rhs.dtype, device):
-        if atom is Fma:
-            shapes = [
-                (64, 64, 128, 8),
-                (128, 64, 128, 8),
-                (64, 64, 64, 8),
-                (128, 64, 256, 8),
-                (128, 32, 128, 8),
-                (64, 32, 128, 8),
-                (32, 64, 64, 8),
-                (32, 32, 64, 8),
-            ]
-            shapes, stagings = shapes[3:4] * is_small + shapes, (1, 2)
-        elif atom.may_overflow:
-            continue
-        elif atom is Dmma:
-            shapes, stagings = (
-                [(64, 32, 128, 1), (64, 64, 128, 1), (128, 32, 256, 1), (128, 64, 256, 1), (128, 32, 128, 1)],
-                (2, 1),
+    for atom in atoms_for(body.product.rhs.dtype, device):
+        for queries, keys, group_size, stages in _SHAPES.get(atom, ()):
+            schedule = GroupAttentionSchedule(
+                atom=atom.name,
+                queries=queries,
+                keys=keys,
+                group_size=group_size,
+                across=8 if atom is Fma else 1,
+                stages=stages,
             )
-        else:
-            shapes, stagings = (
-                [(64, 64, 128, 1), (128, 64, 256, 1), (64, 128, 128, 1), (128, 128, 256, 1)],
-                (1, 2),
-            )
-        for queries, keys, group_size, across in dict.fromkeys(shapes):
-            for stages in stagings:
-                schedule = GroupAttentionSchedule(
-                    atom=atom.name,
-                    queries=queries,
-                    keys=keys,
-                    group_size=group_size,
-                    across=across,
-                    stages=stages,
-                )
-                tiles = Tiles(body, schedule, device)
-                held = tiles.first.held_rows * (tiles.first.held_columns + tiles.second.held_columns)
-                exchanged = 0 if device.ptx_architecture else 8 * group_size * tiles.first.held_rows
-                fits = tiles.nbytes + exchanged + 2048 <= device.local_bytes and held <= _MAX_HELD_SUMS
-                if fits and group_size <= device.max_work_group_size:
-                    yield schedule
+            tiles = Tiles(body, schedule, device)
+            held = tiles.first.held_rows * (tiles.first.held_columns + tiles.second.held_columns)
+            registers = held * (2 if atom is Dmma else 1)
+            exchanged = 0 if device.ptx_architecture else 8 * group_size * tiles.first.held_rows
+            fits = tiles.nbytes + exchanged + 2048 <= device.local_bytes and registers <= _MAX_SUM_REGISTERS
+            if fits and group_size <= device.max_work_group_size:
+                yield schedule

@@ -14,6 +14,7 @@ from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.index import ceil_div
 
 _MAX_WINDOW = 49
+_MAX_SWEPT_CELLS = 100
 _MAX_UNROLLED_OPERATIONS = 1500
 _MAX_GATHERS = 64
 """Loads of single lanes, past which narrower vectors are as fast and far quicker to compile."""
@@ -58,43 +59,49 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     inner, swept = geometry.extent(walk.inner), geometry.extent(walk.swept)
     elements = geometry.extent(geometry.kept_axes(body))
     width = _width(body, device, inner, is_alone=inner == elements)
-    while (
-        width > 1
-        and width * body.row_length * geometry.count_gathers(body.expressions, walk.inner[-1], width)
-        > _MAX_GATHERS
-    ):
+    while width > 1 and _gathers(body, walk, width) > _MAX_GATHERS:
         width //= 2
     fills_device = (
-        device.is_cpu or size_generic or elements >= 8 * width * device.compute_units * _THREADS_PER_UNIT // 4
+        device.is_cpu or size_generic or elements >= 2 * width * device.compute_units * _THREADS_PER_UNIT
     )
-    sweeps = [1]
+    widths, sweeps = [width], [1]
     if walk.transposed:
-        width = min(width, 8)
+        widths = [min(width, 8)]
         sweeps = [min(8 if device.is_cpu else geometry.vector_width(body), 8, power_of_two_below(swept))]
     elif body.reductions:
-        sweeps = [n for n in (4, 7, 8, 14, 2, 3, 1) if swept % n == 0 and n * body.row_length <= 128]
-        # Neighbours share loads only where their windows overlap much.
+        widths = [width, width // 2] if width > 2 else widths
+        sweeps = [n for n in (7, 4, 8, 2, 3, 1) if swept % n == 0 and n * body.row_length <= _MAX_SWEPT_CELLS]
+        # Neighbours share loads only where their windows overlap much, and then take many registers.
         overlaps = elements * body.row_length >= 4 * max(array.size for array, _ in body.accesses)
-        sweeps = sweeps if fills_device and overlaps else sweeps[::-1]
-    if device.is_cpu:
-        vectors = ceil_div(elements, width * sweeps[0])
-        steps = [
-            max(
-                1,
-                min(_CPU_VECTORS_PER_ITEM // min(16, body.row_length), vectors // (2 * device.compute_units)),
-            )
-        ]
-    else:
-        is_narrow = width < geometry.vector_width(body) and sweeps[0] == 1 and not body.reductions
-        steps = [4, 1, 2] if is_narrow and fills_device else [1, 2, 4]
+        if device.is_cpu or not (fills_device and overlaps):
+            sweeps.reverse()
+        elif width > 4:
+            widths.reverse()
     sizes = dict.fromkeys(
-        _group_size(device, size) for size in (256 if not body.reductions else 128, 128, 256, 512)
+        _group_size(device, size) for size in (128 if body.reductions else 256, 128, 256, 512)
     )
-    widths = [width, width // 2] if body.reductions and width > 2 else [width]
-    for size, count, lanes, sweep in itertools.product(
-        sizes, steps[: 1 if body.reductions else None], widths, sweeps
-    ):
-        yield PointwiseSchedule(width=lanes, group_size=size, steps=count, sweep=sweep)
+    is_narrow = width < geometry.vector_width(body) and not walk.transposed and fills_device
+    step_counts = [1] if body.reductions or device.is_cpu else [4, 1, 2] if is_narrow else [1, 2, 4]
+    for size, steps, lanes, sweep in itertools.product(sizes, step_counts, widths, sweeps):
+        schedule = PointwiseSchedule(width=lanes, group_size=size, steps=steps, sweep=sweep)
+        yield _in_runs(schedule, body, walk, device) if device.is_cpu else schedule
+
+
+def _gathers(body: Body, walk: geometry.Walk, width: int) -> int:
+    return width * body.row_length * geometry.count_gathers(body.expressions, walk.inner[-1], width)
+
+
+def _in_runs(
+    schedule: PointwiseSchedule, body: Body, walk: geometry.Walk, device: DeviceDescription
+) -> PointwiseSchedule:
+    """A CPU's work-item is worth starting only for many vectors."""
+    vectors = ceil_div(geometry.extent(geometry.kept_axes(body)), schedule.width * schedule.sweep)
+    share = max(
+        2, min(_CPU_VECTORS_PER_ITEM // min(16, body.row_length), vectors // (2 * device.compute_units))
+    )
+    along = ceil_div(geometry.extent(walk.inner), schedule.width)
+    run = min(along, 4 if walk.transposed else ceil_div(along, ceil_div(along, share)))
+    return attrs.evolve(schedule, run=run, steps=max(1, share // run))
 
 
 def _rows(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[RowSchedule]:

@@ -27,7 +27,7 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     assert body.product
     product, hints = body.product, body.product.hints
     is_blocked = device.is_cpu and not device.is_mali and hints.kernel is not MatMulKernel.MMUL
-    heights = [8, 12, 6] if device.vector_lanes == 16 else [6, 4, 5]
+    heights = [8, 12, 6] if device.vector_lanes == 16 else [5, 6, 4]
     for m0 in [hints.m0] if hints.m0 else heights if is_blocked else [4, 8]:
         schedule = _tile(product, device, m0, is_blocked=is_blocked, size_generic=size_generic)
         if is_blocked and not hints.rhs_as_image and schedule.atom == "fma":

@@ -35,10 +35,10 @@ class AtomCosts:
 
 
 COSTS = {
-    "fma": AtomCosts(1260, 34.6, 418, 250, 335, 20.5, 2.28, 119, 5410, 12.2, 70),
-    "dmma": AtomCosts(450, 40, 700, 100, 1500, 100, 4, 30, 2500, 16, 60),
-    "wgmma": AtomCosts(5720, 66, 688, 32.9, 2370, 58.1, 4.48, 3.18, 3270, 13.1, 40),
-    "tf32x3": AtomCosts(2640, 21.8, 550, 11.2, 1680, 87.3, 2.46, 20.1, 4130, 15.8, 70),
+    "fma": AtomCosts(2500, 36.1, 273, 214, 90.9, 4.19, 1.51, 72.2, 6550, 18, 70),
+    "dmma": AtomCosts(682, 50.6, 293, 104, 344, 53.2, 3.97, 34.4, 781, 23.5, 60),
+    "wgmma": AtomCosts(10100, 58.1, 796, 5.64, 735, 89.9, 6.26, 0.439, 3640, 12.8, 40),
+    "tf32x3": AtomCosts(3860, 20.9, 581, 2.95, 250, 325, 5.04, 6.25, 5270, 12.7, 70),
 }
 COSTS["mma"] = attrs.evolve(COSTS["wgmma"], bytes_multiplied=2400, spare_registers=80)
 _REGISTERS = 65536
@@ -68,7 +68,7 @@ def cycles(product: Product, schedule: GroupTileSchedule, device: DeviceDescript
     throughput = per_unit * schedule.turns * (slabs * slab + store)
 
     waits = costs.slab_latency / max(1, schedule.stages - 2) * (slabs * schedule.turns > schedule.stages)
-    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency) + held * costs.store_latency
+    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency) + held * costs.store_latency + store
     latency = -(-per_unit // resident) * (costs.start_latency + schedule.turns * tile)
     joining = costs.split_latency + (schedule.splits + per_unit) * m * n / costs.shares_summed
     return _slowest(throughput, latency) + joining * (schedule.splits > 1)

@@ -18,41 +18,43 @@ _PATCH = (16, 8)
 def generate(writer: SourceWriter, body: Body, schedule: PointwiseSchedule) -> KernelSource:
     walk, block = walk_of(body), Block(writer)
     sweep = variable("sweep", schedule.sweep, depth=8)
-    patch = _PATCH if walk.transposed else (1, 1)
-    swept_pieces, vectors = (
+    pieces, vectors = (
         ceil_div(extent(walk.swept), schedule.sweep),
         ceil_div(extent(walk.inner), schedule.width),
     )
-    patch = (min(patch[0], swept_pieces), min(patch[1], vectors))
+    patch = (
+        (min(_PATCH[0], pieces), min(_PATCH[1], ceil_div(vectors, schedule.run)))
+        if walk.transposed
+        else (1, 1)
+    )
     digits = [
         extent(walk.outer),
-        ceil_div(swept_pieces, patch[0]),
+        ceil_div(pieces, patch[0]),
         extent(walk.middle),
-        ceil_div(vectors, patch[1]),
+        ceil_div(vectors, patch[1] * schedule.run),
+        *patch,
     ]
-    items = math.prod([*digits, *patch])
-    groups = ceil_div(items, schedule.group_size * schedule.steps)
+    groups = ceil_div(math.prod(digits), schedule.group_size * schedule.steps)
     group, thread = writer.ids(schedule.group_size, groups)
 
-    def point_of(item: Index) -> Point:
-        outer, swept, middle, vector, down, along = unravel(item, [*digits, *patch])
-        point = block.enter(Point(), "outer", walk.outer + walk.middle, outer * digits[2] + middle)
-        point = block.enter(point, "piece", walk.swept, swept * patch[0] + down, sweep)
-        return block.enter(point, "vector", walk.inner, vector * patch[1] + along, lanes(schedule.width))
+    def inside(point: Point, jump: str) -> Point:
+        """A GPU's steps are guarded instead of left, so that all their loads can be under way at once."""
+        return block.leave_unless(point, jump) if writer.device.is_cpu or schedule.steps == 1 else point
 
     with block.loop("step", schedule.steps, unroll=not writer.device.is_cpu) as step:
         number = (group * schedule.steps + step) * schedule.group_size + thread
-        item, in_range = block.counter("item", number, items)
-        is_alone = writer.device.is_cpu or schedule.steps == 1
-        outside = (
-            block.leave_unless(Point(in_range=in_range), "return") if is_alone else Point(in_range=in_range)
-        )
-        point = point_of(item)
-        point = Point(point.bindings, outside.in_range + point.in_range, point.ragged)
-        point = _with_reductions(body, block.leave_unless(point, "continue") if is_alone else point)
-        for _ in block.sweep(sweep):
-            for store in body.stores:
-                block.store(store, point)
+        item, in_range = block.counter("item", number, math.prod(digits))
+        outer, swept, middle, stretch, down, along = unravel(item, digits)
+        point = inside(Point(in_range=in_range), "return")
+        point = block.enter(point, "outer", walk.outer + walk.middle, outer * digits[2] + middle)
+        point = inside(block.enter(point, "piece", walk.swept, swept * patch[0] + down, sweep), "continue")
+        with block.loop("turn", schedule.run, unroll=schedule.run == 1) as turn:
+            vector = (stretch * patch[1] + along) * schedule.run + turn
+            point = block.enter(point, "vector", walk.inner, vector, lanes(schedule.width), depth=3)
+            point = _with_reductions(body, inside(point, "break"))
+            for _ in block.sweep(sweep):
+                for store in body.stores:
+                    block.store(store, point)
     return writer.finish("pointwise", groups=groups, group_size=schedule.group_size, statements=block)
 
 

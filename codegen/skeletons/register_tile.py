@@ -23,10 +23,11 @@ from dynamic_fusion.fusion.index import Index, ceil_div, round_up, unravel, vari
 from dynamic_fusion.fusion.packing import VECTOR_SIZES
 
 MMUL_LANES = 16
-_EXACT_FLOAT_TERMS = 256
-"""So many products of 9-bit integers sum exactly in float32, which a CPU multiplies faster than int32."""
+_EXACT_IN_FLOAT = 2**24
+"""Integers up to this sum exactly in float32, which a CPU multiplies faster than int32."""
 _FLOAT_TERMS = 1024
 _PACK_WIDTH = 8
+_CACHE_LINE_BYTES = 64
 
 
 def generate(writer: SourceWriter, body: Body, schedule: RegisterTileSchedule) -> KernelSource:
@@ -47,7 +48,11 @@ class _RegisterTile:
         self.term_type = FLOAT32 if is_fma and writer.device.is_cpu else product.sum_type
         self.block_depth = product.depth
         if self.term_type == FLOAT32 and not is_mmul:
-            terms = _FLOAT_TERMS if product.sum_type == FLOAT32 else _EXACT_FLOAT_TERMS
+            terms = (
+                _FLOAT_TERMS
+                if product.sum_type == FLOAT32
+                else _EXACT_IN_FLOAT // operands.largest_term(product)
+            )
             self.block_depth = min(product.depth, terms // self.depth_step * self.depth_step)
         self.sums_operands = self.dot_width > 1 and operands.has_offsets(product)
         self._lhs, self._rhs = product.lhs, product.rhs
@@ -144,7 +149,26 @@ class _RegisterTile:
         block, n0 = Block(self._writer), self.schedule.n0
         self._column = lanes(n0) if self.schedule.atom == "fma" else variable("sweep", n0, depth=8)
         self._columns = self._enter_columns(block, self._column)
+        if self._writer.device.prefetches and self.schedule.row_tiles > 1 and self.schedule.column_tiles > 1:
+            self._prefetch_next_strip(block)
         return block
+
+    def _prefetch_next_strip(self, block: Block) -> None:
+        """A CPU does not foresee several short rows read in turns. Each tile asks for its share of the next."""
+        product, lhs = self.product, self.product.lhs
+        if (
+            lhs.op != "load"
+            or lhs.indices[0].stride(product.k) != 1
+            or lhs.indices[0].stride(product.m) is None
+        ):
+            return
+        line = _CACHE_LINE_BYTES // lhs.dtype.itemsize
+        count = ceil_div(product.depth, line * self.schedule.column_tiles)
+        with block.loop("line", count) as number:
+            point = self._strip.at([product.k], (self._column_turn * count + number) * line)
+            for row in range(self.schedule.m0):
+                here = point.at([product.m], (self._row_tile + 1) * self.schedule.m0 + row)
+                block.prefetch(lhs.detail, lhs.indices[0].substitute(here.bindings))
 
     def step(self, count: int) -> Block:
         """Adds the `count` terms from `k` on to every sum of the tile."""
