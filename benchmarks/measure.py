@@ -9,9 +9,10 @@ import pyopencl.array as cl_array
 
 from benchmarks.case import Case
 from benchmarks.contenders import CONTENDERS, UnsupportedError
+from benchmarks.model_case import ModelCase
 from benchmarks.opencl import shared_queue
 from benchmarks.timing import seconds_per_call
-from benchmarks.workload import Workload
+from benchmarks.workload import AnyWorkload, ModelWorkload
 
 
 @attrs.frozen
@@ -27,14 +28,18 @@ class Cell:
     traceback: str = ""
 
 
-_cases: dict[str, Case] = {}
+_cases: dict[str, Case | ModelCase] = {}
 
 
-def _case(workload: Workload, on_gpu: bool) -> Case:
+def _case(workload: AnyWorkload, on_gpu: bool) -> Case | ModelCase:
     """Contenders take turns on one workload, so its data is kept until the next."""
     if workload.label not in _cases:
         _cases.clear()
-        _cases[workload.label] = Case(workload, on_gpu=on_gpu)
+        _cases[workload.label] = (
+            ModelCase(workload, on_gpu=on_gpu)
+            if isinstance(workload, ModelWorkload)
+            else Case(workload, on_gpu=on_gpu)
+        )
     return _cases[workload.label]
 
 
@@ -55,25 +60,25 @@ def cublas_rates() -> dict[str, tuple[float, str]]:
     return product_rates()
 
 
-def build(workload: Workload, contender: str, on_gpu: bool) -> None:
+def build(workload: AnyWorkload, contender: str, on_gpu: bool) -> None:
     """Prepare a contender only to fill its cache."""
-    CONTENDERS[contender].load()(_case(workload, on_gpu))
+    CONTENDERS[contender].load(workload)(_case(workload, on_gpu))
 
 
-def work(workload: Workload, on_gpu: bool) -> tuple[float, float]:
+def work(workload: AnyWorkload, on_gpu: bool) -> tuple[float, float]:
     return _case(workload, on_gpu).work()
 
 
-def cell(workload: Workload, contender: str, on_gpu: bool) -> Cell:
+def cell(workload: AnyWorkload, contender: str, on_gpu: bool) -> Cell:
     case = _case(workload, on_gpu)
     try:
-        prepared = CONTENDERS[contender].load()(case)
+        prepared = CONTENDERS[contender].load(workload)(case)
     except UnsupportedError as reason:
         return Cell("n/a", message=str(reason))
     prepared.batch(1)
     error, right = case.check(prepared.results())
     if not right:
-        return Cell("wrong", None, error, prepared.kernels, f"error {error:.2g} against float64")
+        return Cell("wrong", None, error, prepared.kernels, f"error {error:.2g} against the reference")
     return Cell("ok", seconds_per_call(prepared.batch, on_gpu=on_gpu), error, prepared.kernels)
 
 

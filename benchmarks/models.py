@@ -6,10 +6,14 @@ Files are made on first use and kept. `python -m benchmarks.models` makes them a
 import argparse
 import contextlib
 import io
+import itertools
+import multiprocessing
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +23,7 @@ import numpy as np
 import platformdirs
 
 from benchmarks.case import Array
-from benchmarks.isolation import Workers, spare_cores
+from benchmarks.isolation import spare_cores
 
 QUANTIZED = "minilm-quantized"
 _PUBLISHED = {"minilm": "onnx/model.onnx", QUANTIZED: "onnx/model_quantized.onnx"}
@@ -136,16 +140,36 @@ def onnx_file(name: str, *, pretrained: bool) -> Path:
         "dynamic-fusion-models"
     )
     path = Path(folder, f"{name}-{'pretrained' if pretrained else 'random'}.onnx")
+    if name == QUANTIZED:
+        return _made(path, lambda draft: _quantize(onnx_file("minilm", pretrained=pretrained), draft))
+    return _made(path, lambda draft: _export(name, draft, pretrained=pretrained))
+
+
+def float16_file(source: Path) -> Path:
+    """The model in float16 between float32 inputs and outputs, for peers that have no such mode."""
+
+    def convert(draft: Path) -> None:
+        import onnx
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        converted = OnnxModel(
+            convert_float_to_float16(onnx.load(source), keep_io_types=True, op_block_list=[])
+        )
+        converted.topological_sort()
+        onnx.save(converted.model, draft)
+
+    return _made(source.with_stem(f"{source.stem}-float16"), convert)
+
+
+def _made(path: Path, make: Callable[[Path], None]) -> Path:
+    """One process makes the file while any others wait, and none sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-                draft = Path(drafts, path.name)
-                if name == QUANTIZED:
-                    _quantize(onnx_file("minilm", pretrained=pretrained), draft)
-                else:
-                    _export(name, draft, pretrained=pretrained)
-                draft.replace(path)
+                make(Path(drafts, path.name))
+                Path(drafts, path.name).replace(path)
     return path
 
 
@@ -177,17 +201,23 @@ def _quantize(source: Path, path: Path) -> None:
     quantize_dynamic(model, path, per_channel=True, reduce_range=True)
 
 
-def _make(name: str, pretrained: bool) -> None:
-    print(onnx_file(name, pretrained=pretrained), flush=True)
+def _failure(name: str, pretrained: bool) -> str:
+    try:
+        onnx_file(name, pretrained=pretrained)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
 
 
-def make_all(names: list[str], *, pretrained: bool) -> None:
-    """Make the files on spare cores. One that fails says why when it is next asked for."""
-    with Workers(max(1, min(spare_cores(), len(names))), limit_seconds=3600) as workers:
-        workers.start_all(_make, [(name, pretrained) for name in names])()
+def make_all(names: list[str], *, pretrained: bool) -> dict[str, str]:
+    """Make the files on spare cores. Returns why each of those that failed did."""
+    with ProcessPoolExecutor(max(1, spare_cores()), multiprocessing.get_context("spawn")) as workers:
+        outcomes = workers.map(_failure, names, itertools.repeat(pretrained))
+        return {name: failure for name, failure in zip(names, outcomes, strict=True) if failure}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
-    make_all(MODELS, pretrained=not parser.parse_args().random_weights)
+    failures = make_all(MODELS, pretrained=not parser.parse_args().random_weights)
+    sys.exit("\n".join(f"{name}: {failure}" for name, failure in failures.items()) or None)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import ceilings, measure
+from benchmarks import ceilings, measure, models
 from benchmarks.contenders import CONTENDERS
 from benchmarks.isolation import WorkerError, Workers, spare_cores
 from benchmarks.measure import Cell
 from benchmarks.report import Report, Row, say
 from benchmarks.suites import SUITES
-from benchmarks.workload import Workload
+from benchmarks.workload import AnyWorkload, ModelWorkload
 
 
 class Run:
@@ -30,11 +30,11 @@ class Run:
         }
         say(self._device)
 
-    def _contenders(self, suite: str, workload: Workload) -> list[str]:
+    def _contenders(self, suite: str, workload: AnyWorkload) -> list[str]:
         names = ["ours", *SUITES[suite].baselines, *(self._peers if SUITES[suite].has_peers else [])]
         return [name for name in names if CONTENDERS[name].takes(workload, on_gpu=self._on_gpu)]
 
-    def _cells(self) -> list[tuple[Workload, str]]:
+    def _cells(self) -> list[tuple[AnyWorkload, str]]:
         listed = self._workloads.items()
         return [
             (w, name) for suite, workloads in listed for w in workloads for name in self._contenders(suite, w)
@@ -51,9 +51,21 @@ class Run:
                 say(f"Skipping {peer}: {error}")
                 self._peers.remove(peer)
 
+    def _export_models(self) -> None:
+        """Keeps the models whose files could be made."""
+        wanted = {w.model for w, _ in self._cells() if isinstance(w, ModelWorkload)}
+        failures = models.make_all(sorted(wanted), pretrained=False)
+        for model, message in failures.items():
+            say(f"Skipping {model}: {message}")
+        for workloads in self._workloads.values():
+            workloads[:] = [
+                w for w in workloads if not (isinstance(w, ModelWorkload) and w.model in failures)
+            ]
+
     def warm_up(self, limit_seconds: float) -> None:
         """Imports the peers, while spare cores fill the caches of those whose builds are slow."""
-        builds = [(w, name, self._on_gpu) for w, name in self._cells() if CONTENDERS[name].caches_builds]
+        self._export_models()
+        builds = [(w, name, self._on_gpu) for w, name in self._cells() if CONTENDERS[name].builds_ahead(w)]
         builds.sort(key=lambda build: build[1] != "compile")  # the slowest first
         count = min(spare_cores(), (len(builds) + 1) // 2)
         with Workers(max(count, 1), limit_seconds) as builders:
@@ -78,14 +90,14 @@ class Run:
         except WorkerError:
             self._worker.restart()
 
-    def _cell(self, workload: Workload, contender: str) -> Cell:
+    def _cell(self, workload: AnyWorkload, contender: str) -> Cell:
         try:
             return self._worker.call(measure.cell, workload, contender, self._on_gpu)
         except WorkerError as error:
             self._recover()
             return Cell("failed", message=str(error), traceback=error.details)
 
-    def _row(self, suite: str, workload: Workload, limits: ceilings.Ceilings) -> Row:
+    def _row(self, suite: str, workload: AnyWorkload, limits: ceilings.Ceilings) -> Row:
         try:
             flops, nbytes = self._worker.call(measure.work, workload, self._on_gpu)
         except WorkerError as error:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from benchmarks import graphs
-from benchmarks.workload import Input, Workload
+from benchmarks.workload import AnyWorkload, Input, ModelWorkload, Workload
 
 # (M, N, K, batch), from the tuning tables of Arm Compute Library.
 _ACL_SHAPES = (
@@ -194,11 +194,22 @@ def _families(gpu: bool) -> Iterable[Workload]:
     ]
 
 
+def _models(gpu: bool) -> Iterable[ModelWorkload]:
+    sizes = [
+        ("resnet18", 1.81e9, 11.7e6),
+        ("resnet50", 4.09e9, 25.5e6),
+        ("mobilenetv2", 0.30e9, 3.5e6),
+        ("minilm", 1.43e9, 10.6e6),
+    ]
+    dtypes = ["float32", "float16"] if gpu else ["float32"]
+    return [ModelWorkload(*size, batch, dtype) for dtype in dtypes for batch in (1, 32) for size in sizes]
+
+
 @attrs.frozen
 class Suite:
     """Workloads that are summarized together."""
 
-    workloads: Callable[[bool], Iterable[Workload]]
+    workloads: Callable[[bool], Iterable[AnyWorkload]]
     baselines: tuple[str, ...] = ()
     """Contenders that belong to the suite, whichever peers are selected."""
     has_peers: bool = True
@@ -214,4 +225,5 @@ SUITES = {
     "conv": Suite(_conv),
     "patterns": Suite(_patterns, ("unfused",)),
     "families": Suite(_families),
+    "models": Suite(_models),
 }

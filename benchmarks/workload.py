@@ -1,5 +1,7 @@
 """What a benchmark computes, apart from any data or contender."""
 
+from typing import ClassVar, TypeAlias
+
 import attrs
 
 from benchmarks.ops import Graph
@@ -38,3 +40,26 @@ class Workload:
     @property
     def label(self) -> str:
         return f"{self.name} {self.dtype}"
+
+
+@attrs.frozen
+class ModelWorkload:
+    """One of `benchmarks.models`. `multiply_adds` are a batch entry's; `weights` those that it reads."""
+
+    model: str
+    multiply_adds: float
+    weights: float
+    batch: int
+    dtype: str
+    launches: ClassVar[int] = 1
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} x{self.batch}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.dtype}"
+
+
+AnyWorkload: TypeAlias = Workload | ModelWorkload

@@ -2,13 +2,14 @@
 
 import importlib
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
 from benchmarks import graphs
-from benchmarks.case import Array, Case
+from benchmarks.case import Array
 from benchmarks.timing import Batch
-from benchmarks.workload import Workload
+from benchmarks.workload import AnyWorkload, ModelWorkload, Workload
 
 
 class UnsupportedError(Exception):
@@ -27,7 +28,7 @@ class Prepared:
 
 @attrs.frozen
 class Contender:
-    """`function` in `module` takes a `Case` and returns it `Prepared`."""
+    """`function` in `module` takes a `Case` and returns it `Prepared`; `for_models` takes a `ModelCase`."""
 
     module: str
     function: str = "prepare"
@@ -38,30 +39,38 @@ class Contender:
     """False where a CPU's float16 is a slow emulation, which nobody would choose."""
     caches_builds: bool = False
     """Its builds are slow and kept on disk, so other processes can make them ahead of time."""
+    for_models: str | None = None
 
-    def takes(self, workload: Workload, *, on_gpu: bool) -> bool:
+    def takes(self, workload: AnyWorkload, *, on_gpu: bool) -> bool:
         fits = self.on_gpu if on_gpu else self.on_cpu and (self.half_on_cpu or workload.dtype != "float16")
-        return fits and self.runs(workload)
+        return fits and (
+            bool(self.for_models) if isinstance(workload, ModelWorkload) else self.runs(workload)
+        )
 
-    def load(self) -> Callable[[Case], Prepared]:
+    def builds_ahead(self, workload: AnyWorkload) -> bool:
+        """tinygrad caches its builds too, and a whole model has enough of them to matter."""
+        return self.caches_builds or (self.module == "tinygrad" and isinstance(workload, ModelWorkload))
+
+    def load(self, workload: AnyWorkload | None = None) -> Callable[[Any], Prepared]:
         module = importlib.import_module(f"{__name__}.{self.module}")
-        prepare: Callable[[Case], Prepared] = getattr(module, self.function)
+        name = self.for_models if isinstance(workload, ModelWorkload) else None
+        prepare: Callable[[Any], Prepared] = getattr(module, name or self.function)
         return prepare
 
 
 PEERS = {
     "clblast": Contender("clblast", runs=lambda w: w.graph in {graphs.product_relu, graphs.linear_relu}),
-    "tinygrad": Contender("tinygrad", half_on_cpu=False),
-    "eager": Contender("pytorch", "eager", half_on_cpu=False),
-    "replay": Contender("pytorch", "replayed", on_cpu=False),
+    "tinygrad": Contender("tinygrad", half_on_cpu=False, for_models="model"),
+    "eager": Contender("pytorch", "eager", half_on_cpu=False, for_models="eager_model"),
+    "replay": Contender("pytorch", "replayed", on_cpu=False, for_models="replayed_model"),
     "compile": Contender("pytorch", "compiled", on_cpu=False, caches_builds=True),
     "sdpa": Contender("pytorch", "sdpa", half_on_cpu=False, runs=lambda w: w.graph is graphs.attention),
     "int_mm": Contender("pytorch", "int_mm", on_cpu=False, runs=lambda w: w.graph is graphs.quantized_linear),
-    "ort": Contender("onnxruntime", on_gpu=False),
+    "ort": Contender("onnxruntime", on_gpu=False, for_models="model"),
     "numpy": Contender("numpy", on_gpu=False, runs=lambda w: w.dtype == "float32"),
 }
 CONTENDERS = {
-    "ours": Contender("ours", caches_builds=True),
+    "ours": Contender("ours", caches_builds=True, for_models="model"),
     "unfused": Contender("ours", "unfused", caches_builds=True),
     "bare": Contender("bare"),
     **PEERS,

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks.case import Array, Case, ChannelsFirst
 from benchmarks.contenders import Prepared
+from benchmarks.model_case import ModelCase
 from benchmarks.ops import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ops, Tensor
 from benchmarks.timing import back_to_back
 
@@ -148,4 +149,11 @@ def prepare(case: Case) -> Prepared:
     return Prepared(
         back_to_back(lambda: session.run_with_iobinding(binding)),
         lambda: native.restore([_signed(value.numpy()) for value in values]),
+    )
+
+
+def model(case: ModelCase) -> Prepared:
+    session = onnxruntime.InferenceSession(case.path, providers=["CPUExecutionProvider"])
+    return Prepared(
+        back_to_back(lambda: session.run(None, case.feeds)), lambda: session.run(None, case.feeds)
     )

@@ -9,6 +9,7 @@ import pyopencl.array as cl_array
 import dynamic_fusion as df
 from benchmarks.case import Array, Case
 from benchmarks.contenders import Prepared
+from benchmarks.model_case import ModelCase
 from benchmarks.opencl import buffer_of, shared_queue
 from benchmarks.ops import Ops, Tensor
 from benchmarks.timing import back_to_back
@@ -118,12 +119,27 @@ def prepare(case: Case, *, fuse: bool = True) -> Prepared:
         tensors.append(ops.declare(array, constant=constant))
         if not constant:
             inputs[tensors[-1]] = cl_array.to_device(queue, array)
-    results = [df.GpuOutput.create_op(ops.sketch, y) for y in ops.evaluate(case.workload.graph, tensors)]
-    outputs = {result: _poisoned(result) for result in results}
-    runtime = df.ClWorkloadRuntime(ops.sketch, fuse=fuse and case.workload.launches == 1)
-    batch = back_to_back(runtime.bind({**inputs, **outputs}), queue.finish)
+    for result in ops.evaluate(case.workload.graph, tensors):
+        df.GpuOutput.create_op(ops.sketch, result)
+    return _bound(df.ClWorkloadRuntime(ops.sketch, fuse=fuse and case.workload.launches == 1), inputs)
+
+
+def _bound(runtime: df.ClWorkloadRuntime, inputs: dict[df.TensorInfo, cl_array.Array]) -> Prepared:
+    outputs = {result: _poisoned(result) for result in runtime.outputs}
+    batch = back_to_back(runtime.bind({**inputs, **outputs}), shared_queue().finish)
     return Prepared(batch, lambda: [_written(array) for array in outputs.values()], len(runtime.kernels))
 
 
 def unfused(case: Case) -> Prepared:
     return prepare(case, fuse=False)
+
+
+def model(case: ModelCase) -> Prepared:
+    from dynamic_fusion.onnx import InferenceSession
+
+    queue, is_half = shared_queue(), case.workload.dtype == "float16"
+    runtime = InferenceSession(case.path, context=df.GpuWorkloadContext(queue), float16=is_half).runtime_for(
+        case.feeds
+    )
+    inputs = {tensor: cl_array.to_device(queue, case.feeds[tensor.name or ""]) for tensor in runtime.inputs}
+    return _bound(runtime, inputs)

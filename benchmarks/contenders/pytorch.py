@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from benchmarks import graphs
+from benchmarks import graphs, models
 from benchmarks.case import Case
 from benchmarks.contenders import Prepared, UnsupportedError
+from benchmarks.model_case import ModelCase
 from benchmarks.numpy_ops import requantized
 from benchmarks.ops import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ops, Tensor
 from benchmarks.timing import back_to_back, seconds_per_call
@@ -113,10 +114,19 @@ def _captured(run: Callable[[], list[Tensor]]) -> tuple[Any, list[Tensor]]:
     return graph, outputs
 
 
-def _prepare(case: Case, function: _Function, *, replay: bool) -> Prepared:
+def _device(case: Case | ModelCase) -> str:
     if case.on_gpu and not torch.cuda.is_available():
         raise UnsupportedError("this PyTorch has no GPU")
-    tensors = [torch.from_numpy(array).to("cuda" if case.on_gpu else "cpu") for array in case.arrays]
+    return "cuda" if case.on_gpu else "cpu"
+
+
+def _prepare(case: Case, function: _Function, *, replay: bool) -> Prepared:
+    return _timed(
+        case, function, [torch.from_numpy(array).to(_device(case)) for array in case.arrays], replay=replay
+    )
+
+
+def _timed(case: Case | ModelCase, function: _Function, tensors: list[Tensor], *, replay: bool) -> Prepared:
     finish = torch.cuda.synchronize if case.on_gpu else torch.cpu.synchronize
 
     def run() -> list[Tensor]:
@@ -159,6 +169,36 @@ def int_mm(case: Case) -> Prepared:
         ]
 
     return attrs.evolve(product, results=results)
+
+
+def _prepare_model(case: ModelCase, *, replay: bool) -> Prepared:
+    device, dtype = _device(case), getattr(torch, case.workload.dtype)
+    try:
+        network = models.module(case.workload.model, pretrained=False).network
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(str(error)) from error
+    network = network.to(device, dtype, memory_format=torch.channels_last)
+    tensors = [torch.from_numpy(array).to(device) for array in case.feeds.values()]
+    if not models.ARCHITECTURES[case.workload.model].reads_text:
+        pictures = tensors[0].to(dtype, memory_format=torch.channels_last)
+        return _timed(case, lambda x: [network(x)], [pictures], replay=replay)
+
+    # The model's own forward may look at the mask on the host, which a CUDA graph cannot capture.
+    def encode(ids: Tensor, mask: Tensor, types: Tensor) -> list[Tensor]:
+        bias = (1 - mask[:, None, None].to(dtype)) * torch.finfo(dtype).min
+        return [
+            network.encoder(network.embeddings(input_ids=ids, token_type_ids=types), attention_mask=bias)[0]
+        ]
+
+    return _timed(case, encode, tensors, replay=replay)
+
+
+def eager_model(case: ModelCase) -> Prepared:
+    return _prepare_model(case, replay=False)
+
+
+def replayed_model(case: ModelCase) -> Prepared:
+    return _prepare_model(case, replay=True)
 
 
 def product_rates() -> dict[str, tuple[float, str]]:

@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import pyopencl as cl
 
-from benchmarks.case import Case, ChannelsFirst
+from benchmarks import models
+from benchmarks.case import Array, Case, ChannelsFirst
 from benchmarks.contenders import Prepared
+from benchmarks.model_case import ModelCase
 from benchmarks.opencl import shared_queue
 from benchmarks.ops import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ops, Tensor
 
@@ -19,11 +22,14 @@ for _loader in Path(cl.__file__).parent.glob(".libs/libOpenCL*"):
 
 import tinygrad  # noqa: E402
 from tinygrad.engine.realize import compile_linear, run_linear  # noqa: E402
+from tinygrad.nn import onnx  # noqa: E402
 from tinygrad.runtime.autogen.opencl import cl_device_id  # noqa: E402
 from tinygrad.runtime.ops_cl import CLDevice  # noqa: E402
 
 # Left alone, it takes the first platform's device.
 CLDevice.device_ids = (cl_device_id * 1)(ctypes.cast(shared_queue().device.int_ptr, cl_device_id))
+# And it works out a model's shapes on its CPU device, which needs Clang.
+onnx._to_python_const = lambda tensor: tensor.clone("CL").tolist()
 
 
 def _first(x: Tensor) -> Tensor:
@@ -95,7 +101,24 @@ def prepare(case: Case) -> Prepared:
     tinygrad.Device["CL"].allocator.free_cache()  # it would keep every earlier workload's buffers
     native = ChannelsFirst(case)
     tensors = [tinygrad.Tensor(array).realize() for array in native.arrays]
-    outputs = [result.contiguous() for result in native.evaluate(_TinygradOps(), tensors)]
+    return _scheduled(native.evaluate(_TinygradOps(), tensors), native.restore)
+
+
+def model(case: ModelCase) -> Prepared:
+    tinygrad.Device["CL"].allocator.free_cache()
+    runner = onnx.OnnxRunner(
+        case.path if case.workload.dtype == "float32" else models.float16_file(case.path)
+    )
+    # Small tensors stay where they are, since the runner reads shapes and axes from them.
+    for name, weights in runner.graph_values.items():
+        if isinstance(weights, tinygrad.Tensor) and weights.is_floating_point() and weights.ndim:
+            runner.graph_values[name] = tinygrad.Tensor(weights.numpy()).realize()
+    feeds = {name: tinygrad.Tensor(array).realize() for name, array in case.feeds.items()}
+    return _scheduled(list(runner(feeds).values()), list)
+
+
+def _scheduled(results: list[Tensor], restore: Callable[[list[Array]], list[Array]]) -> Prepared:
+    outputs = [result.contiguous() for result in results]
     program = compile_linear(tinygrad.Tensor.schedule_linear(*outputs))
 
     def batch(count: int) -> float:
@@ -104,4 +127,4 @@ def prepare(case: Case) -> Prepared:
             run_linear(program, jit=True, wait=True)
         return float(tinygrad.GlobalCounters.time_sum_s)
 
-    return Prepared(batch, lambda: native.restore([result.numpy() for result in outputs]), len(program.src))
+    return Prepared(batch, lambda: restore([result.numpy() for result in outputs]), len(program.src))
