@@ -34,15 +34,15 @@ class GpuSoftmax(Operator):
         )
         peak = reduce(scores, Fold.MAX, axes)
         weights = views.elementwise(lambda x, top: expr.function("exp", x - top), scores, peak)
-        total = reduce(weights, Fold.SUM, axes)
         if attributes.is_log_softmax:
+            # The peak's weight of 1 is summed apart, or it would swallow the small ones.
+            ties = reduce(views.elementwise(lambda w: expr.function("floor", w), weights), Fold.SUM, axes)
+            rest = reduce(views.elementwise(lambda w: expr.where(w < 1, w, 0), weights), Fold.SUM, axes)
+            log_total = views.elementwise(lambda n, small: expr.function("log1p", n - 1 + small), ties, rest)
             return views.elementwise(
-                lambda x, top, sum_: x - top - expr.function("log", sum_),
-                scores,
-                peak,
-                total,
-                dtype=operand.dtype,
+                lambda x, top, log: x - top - log, scores, peak, log_total, dtype=operand.dtype
             )
+        total = reduce(weights, Fold.SUM, axes)
         return views.elementwise(
             lambda weight, sum_: weight * (1 / sum_), weights, total, dtype=operand.dtype
         )
