@@ -1,5 +1,7 @@
 """Showing a buffer to a kernel as an image of 4-element pixels."""
 
+from typing import Any
+
 import numpy as np
 import pyopencl as cl
 
@@ -32,7 +34,7 @@ class ImageArgument:
 
     def show(self, memory: cl.MemoryObjectHolder) -> None:
         """Make `memory` what the kernel reads from now on."""
-        self._memory = cl.Buffer.from_int_ptr(memory.int_ptr)
+        self._memory: Any = cl.Buffer.from_int_ptr(memory.int_ptr)
         if self._rows_fit and self._is_aligned():
             self._image = self._new_image(self._memory)
         else:
@@ -43,13 +45,13 @@ class ImageArgument:
 
     def _is_aligned(self) -> bool:
         """The driver aligns what it allocates; host memory and sub-buffers start where the user put them."""
-        start = self._memory.offset
+        start: int = self._memory.offset
         if self._memory.flags & cl.mem_flags.USE_HOST_PTR:
             start = self._memory.get_host_array((1,), np.uint8).ctypes.data
         return start % self._alignment == 0
 
     def _new_image(self, viewed: cl.Buffer | None) -> cl.Image:
-        layout = cl.ImageDescriptor()
+        layout: Any = cl.ImageDescriptor()
         layout.image_type = cl.mem_object_type.IMAGE2D
         layout.shape = self._shape
         layout.pitches = (0 if viewed is None else self._shape[0] * self._pixel_bytes,)
@@ -61,4 +63,7 @@ class ImageArgument:
     def _refresh(self, queue: cl.CommandQueue) -> cl.Event:
         if self._image is not self._copy:
             return cl.enqueue_marker(queue)
-        return cl.enqueue_copy(queue, self._image, self._memory, offset=0, origin=(0, 0), region=self._shape)
+        # pyopencl's annotations leave out `offset`, which this copy requires.
+        place: dict[str, Any] = {"offset": 0, "origin": (0, 0), "region": self._shape}
+        event: cl.Event = cl.enqueue_copy(queue, self._image, self._memory, **place)
+        return event
