@@ -1,6 +1,6 @@
 """Showing a buffer to a kernel as an image of 4-element pixels."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -31,10 +31,11 @@ class ImageArgument:
         is_always_view = self._rows_fit and buffer.memory_type is MemoryType.AUXILIARY
         self.steps = [] if self._is_constant or is_always_view else [self._refresh]
         self._copy: cl.Image | None = None
+        self._memory: Any = None
 
     def show(self, memory: cl.MemoryObjectHolder) -> None:
         """Make `memory` what the kernel reads from now on."""
-        self._memory: Any = cl.Buffer.from_int_ptr(memory.int_ptr)
+        self._memory = cast("cl.Buffer", cl.Buffer.from_int_ptr(memory.int_ptr))
         if self._rows_fit and self._is_aligned():
             self._image = self._new_image(self._memory)
         else:
