@@ -124,7 +124,7 @@ def _is_weights(operand: Component) -> bool:
 
 def _over_storage(operand: Component) -> Component:
     if isinstance(operand, View):
-        return attrs.evolve(operand, inputs=(_over_storage(operand.inputs[0]),))
+        return operand.with_inputs((_over_storage(operand.inputs[0]),))
     return views.stored(operand)
 
 

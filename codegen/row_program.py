@@ -161,10 +161,10 @@ class RowProgram:
             and len(body.reductions) > 1
             and not (self.across_rows or self.product)
         ):
-            for array, offset in dict(body.accesses).items():
-                if array.size == math.prod(body.space) and not offset.computed:
-                    ahead = 0 if array.is_written else body.row_length
-                    block.prefetch(array, offset.substitute(point.bindings) + ahead)
+            for array, offset in body.streams:
+                block.prefetch(
+                    array, offset.substitute(point.bindings) + body.row_length * (not array.is_written)
+                )
 
     def _varies(self, part: Expr) -> bool:
         """Along the row. A product's result counts as varying even where the row has one column."""

@@ -132,6 +132,14 @@ class Body:
         loads = [(part.detail, part.indices[0]) for part in self.expressions if part.op == "load"]
         return loads + [(store.array, store.offset) for store in self.stores]
 
+    @property
+    def streams(self) -> list[tuple[Array, Index]]:
+        """An access to each array that has an element for every point of the space."""
+        accesses = dict(self.accesses).items()
+        return [
+            (a, offset) for a, offset in accesses if a.size == math.prod(self.space) and not offset.computed
+        ]
+
 
 def depth_axis(depth: int) -> Index:
     return variable("depth", depth)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -14,7 +15,7 @@ from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.dtypes import DType, Shape, computed_as, value_range
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import Guard, Index, Position, axes_of
-from dynamic_fusion.fusion.interning import Interned
+from dynamic_fusion.fusion.interning import intern, remembered
 
 
 class MemoryType(enum.Enum):
@@ -59,7 +60,7 @@ class Origin:
     number: int
 
 
-class Identity(Interned):
+class Identity:
     """Shared by all components, in any sketch, that compute the same thing from the same buffers."""
 
     def __init__(self, *parts: Hashable) -> None:
@@ -76,10 +77,17 @@ class Component:
     origins: tuple[Origin, ...] = attrs.field(default=(), kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        own = [getattr(self, f.name) for f in attrs.fields(type(self)) if f.name not in ("inputs", "origins")]
-        self.identity: Identity = Identity(type(self), *own, *(source.identity for source in self.inputs))
+        own = _own_fields(type(self))(self)
+        self.identity: Identity = intern(Identity, type(self), own, *[one.identity for one in self.inputs])
         self.size = math.prod(self.shape)
         self.is_constant: bool = all(source.is_constant for source in self.inputs)
+
+    def with_inputs(self, inputs: tuple[Component, ...]) -> Self:
+        """A copy that reads others. Every rewrite makes one of most components, so it skips the constructor."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), inputs=inputs)
+        copy.__attrs_post_init__()
+        return copy
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}{list(self.shape)})"
@@ -87,6 +95,22 @@ class Component:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+@functools.cache
+def _own_fields(kind: type[Component]) -> Callable[[Component], Hashable]:
+    return operator.attrgetter(*(f.name for f in attrs.fields(kind) if f.name not in ("inputs", "origins")))
+
+
+@remembered
+def _parts_of(body: Expr) -> tuple[tuple[Expr, ...], tuple[Expr, ...], bool]:
+    """All parts, the reads among them, and whether any is a check."""
+    parts = tuple(expr.subexpressions(body))
+    return (
+        parts,
+        tuple(part for part in parts if part.op == "read"),
+        any(part.op == "checked" for part in parts),
+    )
 
 
 @attrs.define(eq=False, slots=False, repr=False)
@@ -124,10 +148,9 @@ class Map(Component):
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
-        self.parts = tuple(expr.subexpressions(self.body))
-        self.reads = tuple(part for part in self.parts if part.op == "read")
+        self.parts, self.reads, has_checks = _parts_of(self.body)
         # A check has to run with every call, to be reported by it.
-        self.is_constant &= not any(part.op == "checked" for part in self.parts)
+        self.is_constant &= not has_checks
 
     @property
     def is_elementwise(self) -> bool:

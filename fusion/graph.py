@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable
 from typing import TypeAlias
 
-import attrs
 import networkx as nx
 
 from dynamic_fusion.fusion.components import Buffer, Component, Origin, Source
@@ -46,7 +45,7 @@ def rewrite(results: Results, replace: Callable[[Component, Component], Componen
     settled: set[Component] = set()
     for old in new_components((), results.values()):
         inputs = tuple(done[source] for source in old.inputs)
-        new = old if inputs == old.inputs else attrs.evolve(old, inputs=inputs)
+        new = old if inputs == old.inputs else old.with_inputs(inputs)
         done[old] = replace(old, new)
         for added in [new] if done[old] is new else new_components(settled, [done[old]]):
             settled.add(added)

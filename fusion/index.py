@@ -6,12 +6,11 @@ of the index type are all read off this one form.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from dynamic_fusion.fusion.interning import Interned
+from dynamic_fusion.fusion.interning import Interned, remembered
 
 if TYPE_CHECKING:
     from dynamic_fusion.fusion.expr import Expr
@@ -64,6 +63,7 @@ class Index(Interned):
         self.high = constant + sum(weight * term.high for term, weight in terms if weight > 0)
         self.variables: frozenset[Variable] = frozenset().union(*(term.variables for term, _ in terms))
         self.computed = tuple(dict.fromkeys(found for term, _ in terms for found in term.computed))
+        self.leaves: tuple[Term, ...] = (*self.variables, *self.computed)
         self.nesting: int = max((term.nesting for term, _ in terms), default=0)
 
     def __add__(self, other: Index | int) -> Index:
@@ -105,7 +105,8 @@ class Index(Interned):
 
     def substitute(self, bindings: Bindings) -> Index:
         """This index with terms replaced by what `bindings` gives for them."""
-        return _substitute(self, dict(bindings))
+        replacements = tuple(map(bindings.get, self.leaves))
+        return _substituted(self, replacements) if any(replacements) else self
 
 
 Bindings: TypeAlias = Mapping[Term, Index]
@@ -126,7 +127,7 @@ def variable(name: str, extent: int, depth: int = 0) -> Index:
     return as_index(Variable(name, extent, depth))
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def axes_of(shape: tuple[int, ...]) -> Position:
     """The position of an arbitrary element of a tensor of `shape`."""
     return tuple(variable(f"axis{axis}", extent) for axis, extent in enumerate(shape))
@@ -138,8 +139,7 @@ def bind(counters: Iterable[Index], values: Iterable[Index | int]) -> dict[Term,
 
 
 def substitute_all(indices: Iterable[Index], bindings: Bindings) -> Position:
-    done = dict(bindings)
-    return tuple(_substitute(index, done) for index in indices)
+    return tuple([index.substitute(bindings) for index in indices])
 
 
 def ravel(position: Sequence[Index], shape: Sequence[int]) -> Index:
@@ -173,6 +173,11 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    return _sum(tuple(parts), constant)
+
+
+@remembered
+def _sum(parts: tuple[tuple[Index, int], ...], constant: int) -> Index:
     weights: dict[Term, int] = {}
     for index, factor in parts:
         constant += index.constant * factor
@@ -187,7 +192,7 @@ def _normal_form(terms: Iterable[tuple[Term, int]], constant: int) -> Index:
 
 
 def _rejoin(index: Index) -> Index:
-    """Undo a split into digits: `x // c * c + x % c` is `x`, and `x // c % d * c + x % c` is `x % (c * d)`."""
+    """Undo a split in digits: `x // c * c + x % c` is `x`, and `x // c % d * c + x % c` is `x % (c * d)`."""
     if len(index.terms) < 2:
         return index
     weights = dict(index.terms)
@@ -217,7 +222,7 @@ def _split(index: Index, divisor: int) -> tuple[Index, Index]:
     return whole, Index(rest.terms, rest.constant - carried * divisor)
 
 
-@functools.lru_cache(maxsize=65536)
+@remembered
 def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     whole, rest = _split(index, divisor)
     if rest.high < divisor:
@@ -249,10 +254,13 @@ def _normal_form_sum(scaled: Index, factor: int, other: Index) -> Index:
     return _normal_form(weights.items(), scaled.constant * factor + other.constant)
 
 
-def _substitute(index: Index, done: dict[Term, Index]) -> Index:
-    for term, _ in index.terms:
-        if term not in done and isinstance(term, Division):
-            done[term] = _divide(_substitute(term.numerator, done), term.divisor)[term.is_remainder]
-    if not any(term in done for term, _ in index.terms):
-        return index
-    return weighted_sum([(done.get(term) or as_index(term), w) for term, w in index.terms], index.constant)
+@remembered
+def _substituted(index: Index, replacements: tuple[Index | None, ...]) -> Index:
+    bindings = {leaf: new for leaf, new in zip(index.leaves, replacements, strict=True) if new}
+
+    def replaced(term: Term) -> Index:
+        if isinstance(term, Division):
+            return _divide(term.numerator.substitute(bindings), term.divisor)[term.is_remainder]
+        return bindings.get(term) or as_index(term)
+
+    return weighted_sum([(replaced(term), weight) for term, weight in index.terms], index.constant)

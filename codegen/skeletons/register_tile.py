@@ -151,6 +151,7 @@ class _RegisterTile:
         self._columns = self._enter_columns(block, self._column)
         if self._writer.device.prefetches and self.schedule.row_tiles > 1 and self.schedule.column_tiles > 1:
             self._prefetch_next_strip(block)
+            self._prefetch_epilogue(block)
         return block
 
     def _prefetch_next_strip(self, block: Block) -> None:
@@ -169,6 +170,12 @@ class _RegisterTile:
             for row in range(self.schedule.m0):
                 here = point.at([product.m], (self._row_tile + 1) * self.schedule.m0 + row)
                 block.prefetch(lhs.detail, lhs.indices[0].substitute(here.bindings))
+
+    def _prefetch_epilogue(self, block: Block) -> None:
+        """The strip's stores come in a burst, which stalls unless their lines arrived during the sums."""
+        for array, offset in self._body.streams:
+            for row in self._rows:
+                block.prefetch(array, offset.substitute({**self._columns.bindings, **row.bindings}))
 
     def step(self, count: int) -> Block:
         """Adds the `count` terms from `k` on to every sum of the tile."""
