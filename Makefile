@@ -5,13 +5,17 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find api codegen fusion operators runtime templates -type f -not -name '*.pyc'))
 
-.PHONY: demo test fuzz lint bench always
+.PHONY: demo test test-models fuzz lint bench always
 
 demo: $(VENV)/with-core
 	$(BIN)/dynamic-fusion demo $(ARGS)
 
 test: $(VENV)/with-test
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# Real models and all of ONNX's node tests. It installs PyTorch; ARGS="--weights random" downloads no model.
+test-models: $(VENV)/with-models
+	$(BIN)/pytest -n 2 tests/onnx --exhaustive --weights pretrained $(ARGS)
 
 fuzz: $(VENV)/with-test
 	$(BIN)/pytest -n auto tests/fuzz --graphs $(GRAPHS) $(ARGS)

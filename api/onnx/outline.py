@@ -38,11 +38,7 @@ class Outline:
         if full.functions:
             self.model = onnx.inliner.inline_local_functions(self.model)
         for _ in range(_MAX_FUNCTION_DEPTH):
-            # The package's inference trusts each node to match its schema.
-            if any(self.fault(node) for node in self.model.graph.node if self.schema(node)):
-                break
-            self.model = onnx.shape_inference.infer_shapes(self.model)
-            if not self._expand_functions():
+            if not (self._infer_types() and self._expand_functions()):
                 break
 
     def schema(self, node: onnx.NodeProto) -> Any:
@@ -85,6 +81,17 @@ class Outline:
             if math.prod(tensor.dims) <= _MAX_KEPT_ELEMENTS and not tensor.external_data:
                 light.initializer.append(tensor)
                 light.initializer[-1].name = name
+
+    def _infer_types(self) -> bool:
+        """Whether all nodes are valid. Inference trusts that they are, so it is not shown the others."""
+        nodes = list(self.model.graph.node)
+        valid = [node for node in nodes if not (self.schema(node) and self.fault(node))]
+        del self.model.graph.node[:]
+        self.model.graph.node.extend(valid)
+        self.model = onnx.shape_inference.infer_shapes(self.model)
+        del self.model.graph.node[:]
+        self.model.graph.node.extend(nodes)
+        return len(valid) == len(nodes)
 
     def _expand_functions(self) -> bool:
         """One level of them. An operator whose body cannot be made stays, to be refused by name."""

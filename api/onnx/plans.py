@@ -9,7 +9,7 @@ import dynamic_fusion as df
 from dynamic_fusion.onnx.translation import Translation
 from dynamic_fusion.onnx.values import Constant
 
-_BYTES_PER_OPERATOR = 8192
+_BYTES_PER_OPERATOR = 10 * 1024
 """About what the host keeps of an operator: its components, and its share of bodies and sources."""
 _SMALL_BYTES = 1024
 

@@ -14,6 +14,7 @@ import attrs
 
 from dynamic_fusion.fusion.errors import ValidationError
 from dynamic_fusion.onnx.builder import Builder
+from dynamic_fusion.onnx.folding import MAX_FOLDED_ELEMENTS
 from dynamic_fusion.onnx.values import Array, Constant, Ints, Value
 
 FIRST_OPSET = 9
@@ -69,6 +70,8 @@ class Converter:
                     raise ValidationError(
                         f"{parameter.name} is computed by kernels; it must be known beforehand"
                     )
+                if value.array.size > MAX_FOLDED_ELEMENTS:
+                    raise ValidationError(f"{parameter.name} has the shape {value.shape}, which is too large")
                 arguments[place] = _KNOWN_FORMS[parameter.annotation](value.array)
         counted = {"outputs": outputs} if "outputs" in self.parameters else {}
         result = self.function(builder, *arguments, **attributes, **counted)

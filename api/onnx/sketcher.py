@@ -18,7 +18,7 @@ from dynamic_fusion.operators.elementwise import converted
 from dynamic_fusion.operators.operands import values
 
 
-class KeepAs(df.Operator):
+class StoreAs(df.Operator):
     """The same real values, to be stored as `dtype`. Unlike a cast, it does not round within a kernel."""
 
     @staticmethod
@@ -51,7 +51,7 @@ class Sketcher:
         """`value` as a plain tensor of `dtype`, by default as it is kept, with its axes in `order`."""
         dtype = dtype or self.kept_as(value)
         info = self.codes(value, order) if isinstance(value, Tensor) else self._upload(value, dtype, order)
-        return info if info.dtype == dtype and not info.quantization else self.op(KeepAs, info, dtype)
+        return info if info.dtype == dtype and not info.quantization else self.op(StoreAs, info, dtype)
 
     def codes(self, value: Tensor, order: Ints | None = None) -> df.TensorInfo:
         """As `info`, but a quantized tensor stays one."""

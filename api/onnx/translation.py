@@ -1,10 +1,10 @@
 """From a graph and one set of feeds to a sketch."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 import pyopencl.array as cl_array
 
 import dynamic_fusion as df
@@ -16,7 +16,7 @@ from dynamic_fusion.onnx.values import Array, Constant, Tensor, Value
 
 MAX_DECIDING_ELEMENTS = 256
 # NumPy and Python's sequences are the first to notice a node whose inputs do not fit each other.
-_NODE_ERRORS = (df.ValidationError, ValueError, LookupError, TypeError, ArithmeticError)
+_NODE_ERRORS = (df.ValidationError, ValueError, LookupError, TypeError, ArithmeticError, MemoryError)
 
 
 @attrs.frozen
@@ -49,27 +49,34 @@ def translate(
             values[name] = Tensor(
                 builder.sketch.context.create_tensor_info(array.shape, dtype, name=name), dtype
             )
-    refusals = []
+    refusals: list[str] = []
     for node in graph.nodes:
         if all(name in values or not name for name in node.inputs):
             inputs = [values[name] if name else None for name in node.inputs]
-            try:
+            with _noting(refusals, node.label):
                 results = node.converter(builder, inputs, node.attributes, len(node.outputs))
-            except _NODE_ERRORS as error:
-                refusals.append(f"{node.label}: {error}")
-            else:
                 values.update(zip(node.outputs, results, strict=False))
+    outputs = {}
+    for name in dict.fromkeys(output.name for output in graph.outputs if output.name in values):
+        with _noting(refusals, f"the output {name!r}"):
+            outputs[name] = _output(builder, values[name], None if name in feeds else name)
     if refusals:
         shapes = ", ".join(f"{name!r} {list(array.shape)}" for name, array in feeds.items())
         raise UnsupportedModelError(
             f"the model cannot run on the inputs {shapes or 'that it holds'}:", refusals
         )
-    names = dict.fromkeys(output.name for output in graph.outputs)
-    outputs = {name: _output(builder, values[name], None if name in feeds else name) for name in names}
     return Translation(builder.sketch, outputs, frozenset(builder.held))
 
 
+@contextlib.contextmanager
+def _noting(refusals: list[str], label: str) -> Iterator[None]:
+    try:
+        yield
+    except _NODE_ERRORS as error:
+        refusals.append(f"{label}: {error}")
+
+
 def _output(builder: Builder, value: Value, name: str | None) -> df.TensorInfo | Constant:
-    if isinstance(value, Constant) and np.size(value.array) <= max(MAX_FOLDED_ELEMENTS, value.compact.size):
+    if isinstance(value, Constant) and value.array.size <= max(MAX_FOLDED_ELEMENTS, value.compact.size):
         return value
     return df.GpuOutput.create_op(builder.sketch, builder.info(value, value.dtype), name=name)

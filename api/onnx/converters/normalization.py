@@ -66,7 +66,7 @@ def instance_normalization(
     return b.map(df.GpuAdd, b.map(df.GpuMul, normal, b.along(scale, 1, rank)), b.along(bias, 1, rank))
 
 
-@converts("BatchNormalization", note="folds into the weights of a Conv before it")
+@converts("BatchNormalization")
 def batch_normalization(
     b: Builder,
     x: Value,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import dynamic_fusion as df
+from dynamic_fusion.fusion.errors import require
 from dynamic_fusion.onnx.builder import Builder
 from dynamic_fusion.onnx.converters.windows import (
     CHANNELS_LAST,
@@ -36,7 +37,7 @@ def max_pool(
     return _pool(b, x, windows, auto_pad, ceil_mode, pool_type=df.PoolingType.MAX)
 
 
-@converts("AveragePool")
+@converts("AveragePool", note="`ceil_mode` with `count_include_pad` as in PyTorch, and not with dilations")
 def average_pool(
     b: Builder,
     x: Value,
@@ -50,6 +51,15 @@ def average_pool(
     strides: Ints | None = None,
 ) -> Value:
     windows = windows_of(x, kernel_shape, strides, dilations, pads)
+    # ONNX's reference counts the cells of a last window that overhang the padding, and ONNX Runtime does not.
+    # An undilated pool is most likely PyTorch's, which does not either; of a dilated one nobody can tell.
+    overhangs = any(
+        (w.before + n + w.after - w.span) % w.stride for w, n in zip(windows, x.shape[2:], strict=True)
+    )
+    require(
+        not (ceil_mode and count_include_pad and overhangs and any(w.dilation > 1 for w in windows)),
+        "runtimes disagree on ceil_mode with count_include_pad and dilations, so it is not supported",
+    )
     return _pool(
         b,
         x,

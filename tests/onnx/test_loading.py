@@ -1,0 +1,167 @@
+"""Files, refusals and functions: everything up to the first plan."""
+
+import contextlib
+
+import numpy as np
+import onnx
+import pytest
+
+from dynamic_fusion import FusionError
+from dynamic_fusion.onnx import InferenceSession, ModelError, UnsupportedModelError
+from tests.onnx.support import model_of, normal, translated
+from tests.onnx.test_stand_ins import residual_network
+
+WEIGHTS = normal(40, 8)
+
+
+def folded_model():
+    """It needs no kernel."""
+    return model_of("() => (float[40, 8] y) { y = Neg(w) }", w=WEIGHTS)
+
+
+def answer(context, source):
+    return InferenceSession(source, context=context).run(None, {})[0]
+
+
+@pytest.fixture
+def external(tmp_path):
+    """A model whose weights lie in the file weights.bin beside it."""
+    path = tmp_path / "model" / "model.onnx"
+    path.parent.mkdir()
+    onnx.save(folded_model(), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return path
+
+
+def relocate(path, location):
+    model = onnx.load(path, load_external_data=False)
+    next(
+        entry for entry in model.graph.initializer[0].external_data if entry.key == "location"
+    ).value = location
+    path.write_bytes(model.SerializeToString())
+
+
+def test_paths_bytes_and_protos(context, tmp_path):
+    model = folded_model()
+    data = model.SerializeToString()
+    (tmp_path / "model.bin").write_bytes(data)
+    for source in (model, data, tmp_path / "model.bin", str(tmp_path / "model.bin")):
+        np.testing.assert_array_equal(answer(context, source), -WEIGHTS)
+    assert model.SerializeToString() == data
+
+
+def test_external_data(context, external):
+    np.testing.assert_array_equal(answer(context, external), -WEIGHTS)
+
+
+def test_external_data_linked_as_a_download_cache_links_it(context, external, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (tmp_path / "snapshot" / name).symlink_to(external.parent / name)
+    np.testing.assert_array_equal(answer(context, tmp_path / "snapshot" / "model.onnx"), -WEIGHTS)
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_outside_the_folder(context, external, tmp_path, way):
+    moved = (external.parent / "weights.bin").rename(tmp_path / "weights.bin")
+    if way == "link":
+        (external.parent / "weights.bin").symlink_to(moved)
+    else:
+        relocate(external, "../weights.bin" if way == "relative" else str(moved))
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        answer(context, external)
+
+
+def test_external_data_truncated_missing_or_without_a_folder(context, external):
+    with pytest.raises(ModelError, match="open the model by its path"):
+        answer(context, external.read_bytes())
+    (external.parent / "weights.bin").write_bytes(b"1234")
+    with pytest.raises(ModelError, match=r"weights\.bin.* is truncated"):
+        answer(context, external)
+    (external.parent / "weights.bin").unlink()
+    with pytest.raises(ModelError, match=r"weights\.bin.* is missing"):
+        answer(context, external)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (folded_model().SerializeToString()[:300], "truncated or is not ONNX"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(64), "truncated or is not ONNX"),
+        (b"", "truncated or is not ONNX"),
+        ("nowhere.onnx", "'nowhere.onnx' cannot be read: No such file"),
+        (42, "not a int"),
+        (model_of("() => (y) { y = Neg(ghost) }"), "'ghost'"),
+        (model_of("() => (y) { a = Neg(y) y = Neg(a) }"), "cycle"),
+        (model_of("(float x) => (y) { y = Neg(x) y = Abs(x) }"), "one source"),
+        (model_of("(float x) => (y) { y = Neg(x) }", 999), "opset 999"),
+        (model_of("(float x) => (y) { y = Add(x, x) }", 6), "opset 9 or later"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_faults_are_named(context, source, message):
+    with pytest.raises(ModelError, match=message):
+        InferenceSession(source, context=context)
+
+
+def test_one_error_lists_every_unsupported_node(context):
+    model = model_of(
+        """(float[1, 1, 4, 4] x) => (a, b, c, d, e, f) {
+            a = Det(x)
+            fine = Relu(x)
+            b = Resize<mode="cubic">(fine, "", scales)
+            c = Cast<to=11>(x)
+            d = local.Mystery(x)
+            pooled, e = MaxPool<kernel_shape=[2, 2]>(x)
+            f = Relu<leak=1>(x)
+            unused = Det(x)
+        }""",
+        scales=[1.0, 1, 2, 2],
+    )
+    with pytest.raises(UnsupportedModelError) as caught:
+        InferenceSession(model, context=context)
+    expected = ["Det 'a'", "mode='cubic'", "tensor(double)", "local.Mystery 'd'", "output 'e'", "leak"]
+    for part, refusal in zip(expected, caught.value.refusals, strict=True):
+        assert part in refusal
+        assert refusal in str(caught.value)
+
+
+def test_one_error_lists_every_node_that_the_shapes_do_not_fit(context):
+    model = model_of(
+        "(float[N] x) => (a, b) { a = Add(x, w) b = Reshape(x, shape) }", w=normal(4), shape=[2, 2]
+    )
+    with pytest.raises(UnsupportedModelError, match=r"'x' \[3\]:\n  Add 'a': .*broadcast.*\n  Reshape 'b'"):
+        InferenceSession(model, context=context).run(None, {"x": normal(3)})
+
+
+def test_shapes_are_not_computed_from_large_tensors_on_the_host(context):
+    model = model_of("(int64[1000] x) => (y) { top = ReduceMax(x) y = ConstantOfShape(top) }")
+    with pytest.raises(UnsupportedModelError, match="shape is computed by kernels"):
+        InferenceSession(model, context=context).run(None, {"x": np.arange(1000)})
+
+
+def test_local_and_standard_functions_in_any_order_of_nodes(context):
+    model = model_of(
+        """(float[3, 4] x) => (float[3, 4] y) { y = Mish(a) a = local.Scaled<by=3.0>(x) }
+        <domain: "local", opset_import: ["": 20]>
+        Scaled<by>(x) => (y) { factor = Constant<value_float: float = @by>() y = Mul(x, factor) }"""
+    )
+    x = normal(3, 4)
+    (y,) = InferenceSession(model, context=context).run(None, {"x": x})
+    np.testing.assert_allclose(y, 3 * x * np.tanh(np.logaddexp(0, 3 * x)), rtol=1e-5)
+
+
+def test_mutated_files_translate_or_raise_our_errors(context):
+    model = residual_network()
+    for weights in model.graph.initializer:
+        weights.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 0 + 1, weights.name)
+        )
+    data, random, survivors = np.frombuffer(model.SerializeToString(), np.uint8), np.random.default_rng(0), 0
+    structure = np.flatnonzero(~np.isin(data, np.frombuffer(np.float32(1).tobytes(), np.uint8)))
+    for _ in range(400):
+        mutated = data.copy()
+        mutated[random.choice(structure)] = random.choice([0, 1, 2, 7, 127, 255, random.integers(256)])
+        with contextlib.suppress(FusionError):
+            translated(context, mutated.tobytes(), {"x": normal(1, 3, 20, 20)})
+            survivors += 1
+    assert 0 < survivors < 400
