@@ -33,6 +33,8 @@ def operation_text(expr: Expr, operands: Sequence[Value], width: int, writer: So
         return f"{_mask(operands[0], dtype)} ? {texts[1]} : {texts[2]}"
     if op in _WRAPPING and dtype.kind != "f":
         return _wrapping(_WRAPPING[op], texts, dtype, width)
+    if op == "divide" and dtype == FLOAT32 and writer.divides_roughly:
+        return f"{writer.helper('rough_quotient', dtype, width)}({', '.join(texts)})"
     if op in _INFIX:
         text = f" {_INFIX[op]} ".join(texts)
         needs_resizing = expr.dtype != dtype and dtype.itemsize != 4 and width > 1

@@ -100,6 +100,9 @@ class Block:
         piece, in_range = self.counter(name, index, ceil_div(extent, width), depth=depth)
         offset = piece * width + inner
         ragged = guard_of([extent - 1 - offset])
+        if ragged and piece.terms and self.writer.keeps_guards and inner is lanes_in([inner]):
+            # As if there were one piece more, so that every lane is guarded, wherever the edge falls.
+            ragged = (extent - 1 - (variable(name, piece.high + 2, depth) * width + inner),)
         return attrs.evolve(
             point.at(axes, offset), in_range=point.in_range + in_range, ragged=point.ragged + ragged
         )
@@ -138,7 +141,12 @@ class Block:
 
     def store(self, store: Store, point: Point, also: Guard = ()) -> None:
         offset, *guard = substitute_all((store.offset, *store.guard), point.bindings)
-        self.put(store.array, offset, self.value(store.value, point), (*point.guard, *also, *guard))
+        with contextlib.ExitStack() as scopes:
+            # A store of one slice skips its work in the others.
+            own = access.uniform_where_possible(tuple(guard), lanes_in(guard))
+            if own and not lanes_in(own).terms:
+                scopes.enter_context(self.scope(f"if ({self.condition(own) or 1})"))
+            self.put(store.array, offset, self.value(store.value, point), (*point.guard, *also, *guard))
 
     def put(self, array: Array, offset: Index, value: Value, guard: Guard = ()) -> None:
         offset, *conditions = substitute_all((offset, *guard), bind([self._sweep[0]], [self._sweep[1]]))
@@ -252,6 +260,8 @@ class Block:
         )
 
     def _read(self, array: Array, run: Run) -> str:
+        if any(condition.high < 0 for condition in run.guard):
+            return f"({type_name(array.dtype, run.width)})0"
         if array.image_width:
             reader = self.writer.helper("read_pixel", array.dtype, run.width)
             text = f"{reader}({array.name}, {self.index(run.offset, run.first)}, {self.writer.size(array.image_width)})"

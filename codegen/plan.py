@@ -128,7 +128,7 @@ def plan_as_given(
 def generate(
     name: str, body: Body, chosen: Schedule, device: DeviceDescription, size_generic: bool
 ) -> KernelSource:
-    return _SKELETONS[type(chosen)](SourceWriter(name, body.parameters, device, size_generic), body, chosen)
+    return _SKELETONS[type(chosen)](SourceWriter(name, body, device, size_generic), body, chosen)
 
 
 @functools.lru_cache(maxsize=256)

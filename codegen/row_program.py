@@ -78,8 +78,10 @@ class RowProgram:
         stores = [store for store in body.stores if not store.per_row]
         passes = [[reduction.operand] for reduction in body.reductions] + [[store.value for store in stores]]
         kept = {part: block.writer.fresh_name("kept") for part in self._worth_keeping(block.writer, passes)}
+        # An array's length cannot be an argument, so rows of like length share one.
+        length = 1 << (self._steps - 1).bit_length() if block.writer.keeps_guards else self._steps
         for part, name in kept.items():
-            block.write(f"{type_name(part.dtype, self.width)} {name}[{self._steps}];")
+            block.write(f"{type_name(part.dtype, self.width)} {name}[{length}];")
         filled: set[Expr] = set()
         for reduction in body.reductions:
             result = self._reduce(block, row, reduction, kept, filled)

@@ -13,7 +13,7 @@ import attrs
 import jinja2
 
 from dynamic_fusion.codegen import syntax
-from dynamic_fusion.fusion.body import Array
+from dynamic_fusion.fusion.body import Array, Body
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import INT32, DType
 from dynamic_fusion.fusion.index import Division, Index, Term, Variable, as_index, variable
@@ -67,17 +67,16 @@ class SourceWriter:
     With `keeps_guards`, edges are guarded even where these sizes need it not, so that others fit too.
     """
 
-    def __init__(
-        self, name: str, parameters: Sequence[Array], device: DeviceDescription, keeps_guards: bool
-    ) -> None:
+    def __init__(self, name: str, body: Body, device: DeviceDescription, keeps_guards: bool) -> None:
         self.device, self.keeps_guards = device, keeps_guards
-        self._name, self._parameters = name, parameters
+        self._name, self._parameters = name, body.parameters
+        self.divides_roughly = device.ptx_architecture > 0 and body.hides_last_bits
         self._counts: dict[str, int] = collections.defaultdict(int)
         self._helpers: dict[str, str] = {}
         self._workspaces: dict[str, Workspace] = {}
         self._complaints: list[str] = []
         self._local_arrays: list[str] = []
-        self._largest = max(array.size for array in parameters)
+        self._largest = max(array.size for array in body.parameters)
 
     def fresh_name(self, prefix: str) -> str:
         self._counts[prefix] += 1

@@ -10,9 +10,11 @@ import math
 import attrs
 
 from dynamic_fusion.fusion.components import Fold, Hints
-from dynamic_fusion.fusion.dtypes import FLOAT32, INT32, DType, Shape
+from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape
 from dynamic_fusion.fusion.expr import Expr, subexpressions
 from dynamic_fusion.fusion.index import Guard, Index, Position, axes_of, variable
+
+_STEPS = frozenset({"floor", "ceil", "rint", "trunc", "power"})
 
 PRODUCT = "product"
 """The `detail` of a product's result; reductions are numbered."""
@@ -131,6 +133,20 @@ class Body:
         """The stores, and the loads outside any product, with their offsets."""
         loads = [(part.detail, part.indices[0]) for part in self.expressions if part.op == "load"]
         return loads + [(store.array, store.offset) for store in self.stores]
+
+    @property
+    def hides_last_bits(self) -> bool:
+        """Whether float32's last two bits cannot show: all stores are float16, and no step function follows."""
+        products = [product for product in (self.product, self.scores and self.scores.product) if product]
+        roots = [side for product in products for side in (product.lhs, product.rhs)]
+        parts = [*self.expressions, *subexpressions(*roots, *([self.scores.value] if self.scores else []))]
+        has_steps = any(
+            part.arguments
+            and part.arguments[0].dtype == FLOAT32
+            and (part.op in _STEPS or part.dtype.kind != "f")
+            for part in parts
+        )
+        return not has_steps and all(store.array.dtype == FLOAT16 for store in self.stores)
 
     @property
     def streams(self) -> list[tuple[Array, Index]]:

@@ -108,7 +108,9 @@ class _Planner:
             elif isinstance(component, Contract) and number < 2:
                 yield operand, operand.size * costs.operand_reuse(component.shape[-1 - number], self._device)
             elif isinstance(component, Attention) and number > 2:
-                yield operand, component.size // component.shape[-1] * component.inputs[1].shape[-1]
+                # Layers share their mask, and a score's extra work is on the path that limits the kernel.
+                scores = component.size // component.shape[-1] * component.inputs[1].shape[-1]
+                yield operand, scores * self._graph.out_degree(operand) * costs.SCORE_WEIGHT
             elif isinstance(component, Attention) and number > 0:
                 yield operand, operand.size * costs.operand_reuse(component.shape[-2], self._device)
             elif not isinstance(component, View):

@@ -73,6 +73,7 @@ class Group:
         return merged_origins(
             component
             for component in self.components
+            if not (isinstance(component, View) and component.is_constant)
             if viewed(component) in self.components
             or not set(component.origins) <= set(viewed(component).origins)
         )

@@ -13,6 +13,7 @@ from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.index import ceil_div
 
+_SECTOR_BYTES = 32
 _MAX_WINDOW = 49
 _MAX_SWEPT_CELLS = 100
 _MAX_UNROLLED_OPERATIONS = 1500
@@ -68,11 +69,19 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     if walk.transposed:
         widths = [min(width, 8)]
         sweeps = [min(8 if device.is_cpu else geometry.vector_width(body), 8, power_of_two_below(swept))]
+        if not device.is_cpu and inner * body.stores[0].array.dtype.itemsize < _SECTOR_BYTES:
+            sweeps = [
+                1
+            ]  # Rows this short are stored whole only if neighbouring work-items hold neighbouring rows.
     elif body.reductions:
         widths = [width, width // 2] if width > 2 else widths
         sweeps = [n for n in (7, 4, 8, 2, 3, 1) if swept % n == 0 and n * body.row_length <= _MAX_SWEPT_CELLS]
         # Neighbours share loads only where their windows overlap much, and then take many registers.
-        overlaps = elements * body.row_length >= 4 * max(array.size for array, _ in body.accesses)
+        sizes_read = [array.size for array, _ in body.accesses if not array.is_written]
+        # Weights are shared too, so with them less overlap is enough.
+        overlaps = elements * body.row_length >= (2 if len(set(sizes_read)) > 1 else 4) * max(
+            sizes_read, default=1
+        )
         if device.is_cpu or not (fills_device and overlaps):
             sweeps.reverse()
         elif width > 4:
