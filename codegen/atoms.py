@@ -49,7 +49,7 @@ class TileLayout:
 
     @property
     def _pitch(self) -> int:
-        """Of a padded line: an odd number of 16-byte pieces, so that neighbouring lines start in other banks."""
+        """Of a padded line: an odd number of 16-byte pieces, so that neighbours start in other banks."""
         return (self.depth if self.along_k else self.extent) | self.width
 
     @property
@@ -75,7 +75,8 @@ class TileLayout:
         linear = self.linear_offset(row, k)
         if not self.swizzled:
             return writer.index(linear)
-        return f"{writer.index(linear // 1024 * 1024)} + {writer.helper('swizzle', INT32)}({writer.index(linear % 1024)})"
+        swizzle = writer.helper("swizzle", INT32)
+        return f"{writer.index(linear // 1024 * 1024)} + {swizzle}({writer.index(linear % 1024)})"
 
 
 @attrs.frozen
@@ -227,7 +228,7 @@ class Wgmma(Mma):
 
 
 class SplitTf32(Mma):
-    """float32 on Hopper's matrix units: each operand is a high and a low TF32 part, and three products sum."""
+    """float32 on Hopper's matrix units: three products of high and low TF32 parts."""
 
     name, summary, may_overflow = "tf32x3", "matrix units (three TF32 wgmma products) for float32", True
     reads_asynchronously, slab_type = True, "float"

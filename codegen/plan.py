@@ -84,8 +84,7 @@ class Kernel:
     @property
     def flops(self) -> int:
         """Of its products, if it has any; else one for each operation on each element."""
-        products = [self.body.product, self.body.scores and self.body.scores.product]
-        multiplied = sum(2 * math.prod(product.space) * product.depth for product in products if product)
+        multiplied = sum(2 * math.prod(product.space) * product.depth for product in self.body.products)
         return multiplied or math.prod(self.body.space) * sum(
             bool(part.arguments) for part in self.body.expressions
         )

@@ -68,7 +68,7 @@ def _split_rows(reduction: Reduce, device: DeviceDescription) -> Component:
 
 
 def _split_depth(product: Contract, device: DeviceDescription) -> Component | None:
-    """A small result of a long sum becomes a batch of shorter sums. NVIDIA's tiles split up to 32 ways unaided."""
+    """A small result of a long sum becomes a batch of shorter sums. NVIDIA's tiles split unaided."""
     *batch, rows, columns = product.shape
     side = 16 if device.is_cpu else 64
     tiles = math.prod(batch) * ceil_div(rows, side) * ceil_div(columns, side)
@@ -129,7 +129,7 @@ def _over_storage(operand: Component) -> Component:
 
 
 def _is_copyable(operand: Component) -> bool:
-    """Whether (..., rows, K) lies in whole 16-byte pieces, along K or, where the matrix units can turn it, across."""
+    """Whether (..., rows, K) lies in whole 16-byte pieces, in a direction that the matrix units read."""
     offset, piece = views.offset_in_viewed(operand), 16 // operand.dtype.itemsize
     axes = axes_of(operand.shape)
     for axis in axes[-1:] if operand.dtype in BYTES else axes[-2:]:

@@ -20,6 +20,7 @@ from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import Index, as_index, ceil_div, guard_of
 from dynamic_fusion.fusion.walk import postorder
 
+_ZERO = as_index(0)
 _SUM_BLOCK = 128
 """Steps after which a running sum is set aside, so that its error grows slowly."""
 
@@ -28,7 +29,7 @@ _SUM_BLOCK = 128
 class Peers:
     """`count` work-items, `stride` apart in a work-group of `group_size`, of which this one is `number`."""
 
-    number: Index = as_index(0)
+    number: Index = _ZERO
     count: int = 1
     stride: int = 1
     group_size: int = 1
@@ -56,7 +57,7 @@ class RowProgram:
     body: Body
     width: int
     span: int
-    first: Index = as_index(0)
+    first: Index = _ZERO
     peers: Peers = Peers()
     across_rows: bool = False
     product: Callable[[Index], Expr] | None = None
@@ -111,7 +112,7 @@ class RowProgram:
             block.write(f"{name} = {block.value(fold.of([named(name, dtype, width), value])).text};")
             if is_blocked:
                 block.write(
-                    f"if (step % {_SUM_BLOCK} == {_SUM_BLOCK - 1}) {{ {name}_blocks += {name}; {name} = 0.0f; }}"
+                    f"if ((step + 1) % {_SUM_BLOCK} == 0) {{ {name}_blocks += {name}; {name} = 0.0f; }}"
                 )
         if is_blocked:
             block.write(f"{name} += {name}_blocks;")
@@ -156,7 +157,7 @@ class RowProgram:
         filled.update(part for part in parts if part in kept)
 
     def _prefetch(self, block: Block, point: Point) -> None:
-        """A pass over a row in the cache leaves memory idle: ask for the row's stores and the next row's loads."""
+        """A pass over a cached row leaves memory idle: ask for its stores and the next row's loads."""
         body = self.body
         if (
             block.writer.device.prefetches

@@ -9,7 +9,7 @@ from dynamic_fusion.fusion.components import MatMulKernel
 
 @attrs.frozen(kw_only=True)
 class PointwiseSchedule:
-    """A work-item takes `steps` times a `run` of vectors of `width`, for `sweep` neighbours on a second axis."""
+    """A work-item takes `steps` times a `run` of vectors of `width`, each for `sweep` neighbours."""
 
     width: int
     group_size: int

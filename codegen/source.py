@@ -21,7 +21,7 @@ from dynamic_fusion.fusion.index import Division, Index, Term, Variable, as_inde
 _SIZE_MARK = re.compile("«(\\d+)»")
 _MORE_PARAMETERS = "«parameters»"
 
-_templates = jinja2.Environment(  # noqa: S701 - this is C, and users' text never reaches it
+_templates = jinja2.Environment(
     loader=jinja2.PackageLoader("dynamic_fusion.templates", "."),
     undefined=jinja2.StrictUndefined,
     auto_reload=False,
@@ -52,7 +52,7 @@ class KernelSource:
     """What each word of the workspace `faults` reports."""
 
     def text(self, arguments: Sequence[Collection[int]] = ()) -> str:
-        """The source. The sizes at the places in `arguments[i]` are read from a further parameter `size{i}`."""
+        """The source. Sizes at the places in `arguments[i]` come from a further parameter `size{i}`."""
         names = {place: f"size{number}" for number, places in enumerate(arguments) for place in places}
         sizes = [names.get(place, str(size)) for place, size in enumerate(self.sizes)]
         text = "".join(itertools.chain(*zip(self.outline, [*sizes, ""], strict=True)))
@@ -149,7 +149,7 @@ class SourceWriter:
         return _templates.get_template(f"{template}.cl.jinja").render(writer=self, index=self.index, **values)
 
     def finish(self, template: str, *, groups: int, group_size: int, **values: Any) -> KernelSource:
-        """The whole source: `template` is the kernel's body, and may use the variables `group` and `thread`."""
+        """The whole source: `template` is the kernel's body, and may use `group` and `thread`."""
         statements = self.render(template, **values)
         has_wide_indices = self.device.is_cpu or max(self._largest, groups * group_size) >= 2**31 - 2**20
         text = self.render(

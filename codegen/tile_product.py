@@ -52,7 +52,8 @@ class TileProduct:
         """A Jinja call block, repeated for each held `[i][j]`."""
         return (
             f"#pragma unroll\nfor (int i = 0; i < {self.atom.held_rows}; i++) {{\n"
-            f"#pragma unroll\nfor (int j = 0; j < {self.atom.held_columns}; j += {step}) {{\n{caller()}\n}}\n}}"
+            f"#pragma unroll\nfor (int j = 0; j < {self.atom.held_columns}; j += {step}) {{\n"
+            f"{caller()}\n}}\n}}"
         )
 
     def cells(self, i: str, first: str, count: int) -> Value:

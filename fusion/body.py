@@ -59,7 +59,7 @@ class Product:
     depth: int
     lhs: Expr
     rhs: Expr
-    hints: Hints = Hints()
+    hints: Hints = attrs.Factory(Hints)
     lhs_offset: Expr | None = None
     rhs_offset: Expr | None = None
 
@@ -120,6 +120,10 @@ class Body:
         return axes_of(self.space)
 
     @property
+    def products(self) -> list[Product]:
+        return ([self.scores.product] if self.scores else []) + ([self.product] if self.product else [])
+
+    @property
     def row_length(self) -> int:
         return math.prod(self.space[axis] for axis in self.reduced_axes)
 
@@ -136,9 +140,8 @@ class Body:
 
     @property
     def hides_last_bits(self) -> bool:
-        """Whether float32's last two bits cannot show: all stores are float16, and no step function follows."""
-        products = [product for product in (self.product, self.scores and self.scores.product) if product]
-        roots = [side for product in products for side in (product.lhs, product.rhs)]
+        """Whether float32's last bits cannot show: all stores are float16, and nothing makes steps."""
+        roots = [side for product in self.products for side in (product.lhs, product.rhs)]
         parts = [*self.expressions, *subexpressions(*roots, *([self.scores.value] if self.scores else []))]
         has_steps = any(
             part.arguments

@@ -77,13 +77,14 @@ class Component:
     origins: tuple[Origin, ...] = attrs.field(default=(), kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        own = _own_fields(type(self))(self)
-        self.identity: Identity = intern(Identity, type(self), own, *[one.identity for one in self.inputs])
+        kind: Any = type(self)
+        own = _own_fields(kind)(self)
+        self.identity: Identity = intern(Identity, kind, own, *[one.identity for one in self.inputs])
         self.size = math.prod(self.shape)
         self.is_constant: bool = all(source.is_constant for source in self.inputs)
 
     def with_inputs(self, inputs: tuple[Component, ...]) -> Self:
-        """A copy that reads others. Every rewrite makes one of most components, so it skips the constructor."""
+        """A copy that reads others. Rewrites copy most components, so this skips the constructor."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), inputs=inputs)
         copy.__attrs_post_init__()

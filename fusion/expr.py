@@ -42,7 +42,7 @@ class Expr(Interned):
     load      buffer `detail` at the offset `indices[0]`; 0 where the guard `indices[1:]` fails
     result    the result of stage number `detail` of a kernel
     weight    the exponential of a value that is at most 0; what is too small to matter beside 1 may vanish
-    checked   `arguments[0]`, a bool; where it is false and the guard `indices` holds, fault `detail` is flagged
+    checked   `arguments[0]`; where it is false and the guard `indices` holds, fault `detail` is flagged
     """
 
     __array_ufunc__ = None  # NumPy's scalars defer to the operators below.
@@ -282,7 +282,9 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
 def rebuilt(expr: Expr, done: dict[Expr, Expr], bindings: Bindings) -> Expr:
     """`expr` over the children in `done`, with `bindings` applied to its indices."""
     if expr.computed:
-        terms = {term: as_index(Computed(done[term.value], term.high + 1)) for term in expr.computed}
+        terms: Bindings = {
+            term: as_index(Computed(done[term.value], term.high + 1)) for term in expr.computed
+        }
         bindings = {**bindings, **terms}
     arguments = tuple(done[argument] for argument in expr.arguments)
     indices = substitute_all(expr.indices, bindings)

@@ -187,7 +187,7 @@ class _Planner:
         group.outputs.append((buffer, component, placement))
 
     def _hosts(self, component: Component) -> list[Group]:
-        """The latest group that `component` depends on, then later ones that read what it reads or only map."""
+        """The latest group that `component` depends on, then later ones that may suit it as a sibling."""
         latest = self._latest_group(component)
         siblings = {self._last_reader.get(leaf) for leaf in self._own_cone(component).leaves}
         if self._groups and not (self._groups[-1].product or self._groups[-1].reductions):

@@ -26,7 +26,7 @@ def intern(cls: type[_T], *arguments: Hashable) -> _T:
 
 
 class _Interning(type):
-    __call__ = remembered(intern)  # type: ignore[assignment]
+    __call__ = remembered(intern)
 
 
 class Interned(metaclass=_Interning):

@@ -141,7 +141,8 @@ class _Lowering:
     def _array(self, buffer: Buffer, *, is_written: bool = False) -> Array:
         key = buffer, self._image_width
         if key not in self._arrays:
-            name = f"{'out' if is_written else 'in'}{sum(a.is_written == is_written for a in self._arrays.values())}"
+            number = sum(array.is_written == is_written for array in self._arrays.values())
+            name = f"{'out' if is_written else 'in'}{number}"
             dtype = computed_as(buffer.dtype) if self._image_width else _stored_as(buffer.dtype)
             size = buffer.nbytes // buffer.dtype.itemsize
             self._arrays[key] = Array(name, dtype, size, is_written, image_width=self._image_width)

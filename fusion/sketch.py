@@ -11,7 +11,8 @@ from dynamic_fusion.fusion.context import GpuWorkloadContext
 from dynamic_fusion.fusion.drawing import Drawing
 from dynamic_fusion.fusion.errors import ValidationError, require
 from dynamic_fusion.fusion.graph import Results, add_components, new_components
-from dynamic_fusion.fusion.grouping import Group, group_components
+from dynamic_fusion.fusion.grouping import group_components
+from dynamic_fusion.fusion.groups import Group
 from dynamic_fusion.fusion.rewrites import fold_constants, simplify
 from dynamic_fusion.fusion.tensor import TensorInfo
 

@@ -14,7 +14,7 @@ from dynamic_fusion.fusion.errors import ValidationError
 from dynamic_fusion.fusion.tensor import TensorInfo
 
 _signature = functools.cache(inspect.signature)
-_annotations = functools.cache(typing.get_type_hints)
+_annotations: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def checked_arguments(

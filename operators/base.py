@@ -57,7 +57,7 @@ class _EntryPoint(Generic[_Scope, _Answer]):
 
     def __init__(self, method: Callable[Concatenate[Any, _Scope, ...], _Answer]) -> None:
         self._method = method
-        self._bound = functools.cache(self._bind)
+        self._bound: Callable[[Any], Callable[..., _Answer]] = functools.cache(self._bind)
 
     def __get__(self, instance: None, owner: _Defines[_P]) -> Callable[Concatenate[_Scope, _P], _Answer]:
         return self._bound(owner)

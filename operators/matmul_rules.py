@@ -1,5 +1,7 @@
 """Which Settings a matrix product accepts. The block sizes and limits are Arm Compute Library's."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from dynamic_fusion.fusion.components import Component, Hints, MatMulKernel
@@ -18,7 +20,7 @@ def checked_hints(hints: Hints, lhs: Component, rhs: Component, stored_rhs: Tens
     if stored_rhs.reshaped:
         hints = _with_layout(hints, stored_rhs.reshaped)
     any_size = range(1, MAX_BLOCK + 1)
-    valid = {
+    valid: dict[str, Sequence[int]] = {
         "m0": VECTOR_SIZES if hints.adj_lhs else any_size,
         "n0": VECTOR_SIZES,
         "k0": any_size if hints.adj_lhs and not hints.adj_rhs else VECTOR_SIZES,

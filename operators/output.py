@@ -7,7 +7,7 @@ from dynamic_fusion.operators.base import Operator, Result
 
 
 class GpuOutput(Operator):
-    """Stores `src` in a user tensor: `dst`, or a new one called `name`. Quantized tensors store their codes."""
+    """Stores `src` in a user tensor: `dst`, or a new one called `name`. Codes stay codes."""
 
     takes_reshaped = ("src", "dst")
 

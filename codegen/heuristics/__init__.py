@@ -1,4 +1,4 @@
-"""Choosing schedules. Each heuristic lists the schedules that are valid for a body, the most promising first."""
+"""Choosing schedules. Each heuristic lists a body's valid schedules, the most promising first."""
 
 from collections.abc import Iterator
 

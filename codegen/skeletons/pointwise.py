@@ -9,7 +9,7 @@ from dynamic_fusion.codegen.point import Point
 from dynamic_fusion.codegen.schedule import PointwiseSchedule
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.fusion.body import Body
-from dynamic_fusion.fusion.index import Index, ceil_div, unravel, variable
+from dynamic_fusion.fusion.index import ceil_div, unravel, variable
 
 _PATCH = (16, 8)
 """Work-items of a transposing kernel that sit together, along the input's rows and along the output's."""

@@ -1,4 +1,4 @@
-"""Products in which a work-item sums its own m0 x n0 tiles in registers: for CPUs, for Mali, and on request."""
+"""Products in which a work-item sums m0 x n0 tiles in registers: for CPUs, for Mali, and on request."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class _RegisterTile:
         self._locate(is_mmul)
 
     def _locate(self, is_mmul: bool) -> None:
-        """Which tiles are this work-item's. The 16 lanes of an MMUL take 4 x 4 of them, and never leave early."""
+        """Which tiles are this work-item's. An MMUL's 16 lanes take 4 x 4, and never leave early."""
         product, schedule, side = self.product, self.schedule, 4 if is_mmul else 1
         row_tiles, column_tiles = ceil_div(product.rows, schedule.m0), ceil_div(product.columns, schedule.n0)
         counts = [
@@ -155,7 +155,7 @@ class _RegisterTile:
         return block
 
     def _prefetch_next_strip(self, block: Block) -> None:
-        """A CPU does not foresee several short rows read in turns. Each tile asks for its share of the next."""
+        """A CPU does not foresee short rows read in turns. Each tile asks for its share of the next."""
         product, lhs = self.product, self.product.lhs
         if (
             lhs.op != "load"
