@@ -4,15 +4,16 @@ PYOPENCL_CTX picks another device. The exit status is 1 unless all of our result
 """
 
 import argparse
+import random
 import re
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from benchmarks.contenders import PEERS
-from benchmarks.isolation import WorkerError, Workers
+from benchmarks.isolation import WorkerError, Workers, no_tuning_records
 from benchmarks.run import Run
-from benchmarks.suites import SUITES
+from benchmarks.suites import suites
 
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -25,6 +26,12 @@ def _names(known: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def _selection(text: str) -> dict[str, list[str] | None]:
+    """`SUITES` or `SUITES:PEERS`."""
+    names, colon, peers = text.partition(":")
+    return dict.fromkeys(_names(suites())(names), _names(PEERS)(peers) if colon else None)
+
+
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -35,8 +42,20 @@ def _pattern(text: str) -> re.Pattern[str]:
 def main() -> int | str:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", type=_names(SUITES), metavar="SUITE", help=f"{', '.join(SUITES)} (default: all)")
-    add("--peers", type=_names(PEERS), default=list(PEERS), help=f"none, or some of {','.join(PEERS)}")
+    add(
+        "suites",
+        nargs="*",
+        type=_selection,
+        metavar="SUITE[:PEERS]",
+        help=f"{', '.join(suites())} (default: all); acl,square:clblast,eager names their own peers",
+    )
+    add(
+        "--peers",
+        type=_names(PEERS),
+        default=[name for name, peer in PEERS.items() if not peer.searches],
+        help=f"none, or some of {','.join(PEERS)} (default: all but beam)",
+    )
+    add("--seed", type=int, default=random.randrange(10**6), help="of the fresh shapes (default: a new one)")
     add("--match", type=_pattern, default="", metavar="TEXT", help="a regular expression for 'name dtype'")
     add("--json", type=Path, metavar="FILE", help="also write every figure and error message here")
     add(
@@ -47,10 +66,14 @@ def main() -> int | str:
         help="give up on one cell after this (default: 60)",
     )
     options = parser.parse_args()
-    suites = [name for names in options.suites for name in names] or list(SUITES)
+    peers = {
+        suite: options.peers if own is None else own
+        for selection in options.suites or [dict.fromkeys(suites())]
+        for suite, own in selection.items()
+    }
     try:
-        with Workers(1, options.limit) as worker:
-            run = Run(worker, suites, options.peers, options.match)
+        with no_tuning_records(), Workers(1, options.limit) as worker:
+            run = Run(worker, peers, options.match, options.seed)
             run.warm_up(2 * options.limit)
             rows = run.tables(options.json)
     except (WorkerError, OSError) as error:

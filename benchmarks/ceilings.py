@@ -52,7 +52,13 @@ kernel void chains(global uint* out) {
 }
 """
 # The instruction's K, its types, and the type and register class of its sums.
-_MMA_FORMS = {"float16": (16, "f32.f16.f16.f32", "float", "f"), "int8": (32, "s32.s8.s8.s32", "int", "r")}
+_MMA_FORMS = {
+    "float32": (8, "f32.tf32.tf32.f32", "float", "f"),
+    "float16": (16, "f32.f16.f16.f32", "float", "f"),
+    "int8": (32, "s32.s8.s8.s32", "int", "r"),
+}
+TF32_PRODUCTS = 3
+"""It takes this many to make one product as accurate as float32's."""
 
 
 @attrs.frozen
@@ -125,5 +131,6 @@ def matrix_unit_rates() -> dict[str, tuple[float, str]]:
         source = _MMA.replace("FORM", f"m16n8k{depth}.row.col.{types}").replace("STEPS", str(_STEPS))
         source = source.replace("SUM", total).replace("REG", register)
         seconds = _seconds(launcher(source, [_halves()], 32 * warps, 256), on_gpu=True)
-        rates[dtype] = 2 * 16 * 8 * depth * 8 * _STEPS * warps / seconds, "mma.sync"
+        rate = 2 * 16 * 8 * depth * 8 * _STEPS * warps / seconds
+        rates[dtype] = (rate / TF32_PRODUCTS, "mma.sync TF32 / 3") if "tf32" in types else (rate, "mma.sync")
     return rates

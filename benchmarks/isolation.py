@@ -1,13 +1,16 @@
 """Worker processes, so that a crash, a hang or a faulted driver costs one cell and not the run."""
 
+import contextlib
 import multiprocessing
 import os
+import tempfile
 import traceback
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 _T = TypeVar("_T")
 _SPAWN = multiprocessing.get_context("spawn")
@@ -67,12 +70,23 @@ class Workers:
                 f"no answer in {self._limit_seconds:g} s" if hung else "the process died"
             ) from None
 
-    def start_all(
-        self, task: Callable[..., object], calls: Sequence[tuple[Any, ...]]
-    ) -> Callable[[], object]:
-        """Starts tasks whose results and failures do not matter; the function returned waits for them."""
-        futures = [self._executor.submit(_guarded, task, *arguments) for arguments in calls]
-        return lambda: wait(futures, self._limit_seconds)
+    def start(self, task: Callable[..., object], *arguments: Any) -> Future[object]:
+        """Starts a task whose result or failure does not matter."""
+        try:
+            return self._executor.submit(_guarded, task, *arguments)
+        except BrokenProcessPool:
+            self.restart()
+            return self.start(task, *arguments)
+
+
+@contextlib.contextmanager
+def no_tuning_records() -> Iterator[None]:
+    """An empty tuning file of its own for the block, and for the processes that start in it."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, DYNAMIC_FUSION_TUNING_FILE=str(Path(folder, "tuning.json"))),
+    ):
+        yield
 
 
 def spare_cores() -> int:

@@ -1,6 +1,7 @@
 """What the worker processes do: everything that touches a device or a peer."""
 
 import sys
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -11,22 +12,9 @@ from benchmarks.case import Case
 from benchmarks.contenders import CONTENDERS, UnsupportedError
 from benchmarks.model_case import ModelCase
 from benchmarks.opencl import shared_queue
-from benchmarks.timing import seconds_per_call
+from benchmarks.results import Cell
+from benchmarks.timing import Batch, seconds_in_turns, seconds_per_call
 from benchmarks.workload import AnyWorkload, ModelWorkload
-
-
-@attrs.frozen
-class Cell:
-    """One contender on one workload. Only a right result has `seconds`."""
-
-    outcome: str
-    """ok, wrong, failed, or n/a where the contender does not offer the work."""
-    seconds: float | None = None
-    error: float | None = None
-    kernels: int | None = None
-    message: str = ""
-    traceback: str = ""
-
 
 _cases: dict[str, Case | ModelCase] = {}
 
@@ -61,25 +49,41 @@ def cublas_rates() -> dict[str, tuple[float, str]]:
 
 
 def build(workload: AnyWorkload, contender: str, on_gpu: bool) -> None:
-    """Prepare a contender only to fill its cache."""
-    CONTENDERS[contender].load(workload)(_case(workload, on_gpu))
+    """Prepare a contender only to fill its cache. Some build at their first call."""
+    CONTENDERS[contender].load(workload, ahead=True)(_case(workload, on_gpu)).batch(1)
 
 
 def work(workload: AnyWorkload, on_gpu: bool) -> tuple[float, float]:
     return _case(workload, on_gpu).work()
 
 
-def cell(workload: AnyWorkload, contender: str, on_gpu: bool) -> Cell:
+def cells(workload: AnyWorkload, contenders: Sequence[str], on_gpu: bool) -> dict[str, Cell]:
+    """Checks each contender, and times those that are right, in turns if there are several."""
     case = _case(workload, on_gpu)
-    try:
-        prepared = CONTENDERS[contender].load(workload)(case)
-    except UnsupportedError as reason:
-        return Cell("n/a", message=str(reason))
-    prepared.batch(1)
-    error, right = case.check(prepared.results())
-    if not right:
-        return Cell("wrong", None, error, prepared.kernels, f"error {error:.2g} against the reference")
-    return Cell("ok", seconds_per_call(prepared.batch, on_gpu=on_gpu), error, prepared.kernels)
+    found: dict[str, Cell] = {}
+    batches: dict[str, Batch] = {}
+    for name in contenders:
+        try:
+            prepared = CONTENDERS[name].load(workload)(case)
+        except UnsupportedError as reason:
+            found[name] = Cell("n/a", message=str(reason))
+            continue
+        prepared.batch(1)
+        error, right = case.check(prepared.results())
+        if right:
+            found[name] = Cell("ok", None, error, prepared.kernels, device_bytes=prepared.device_bytes)
+            batches[name] = prepared.batch
+        else:
+            found[name] = Cell(
+                "wrong", None, error, prepared.kernels, f"error {error:.2g} against the reference"
+            )
+    if len(batches) > 1:
+        times = seconds_in_turns(list(batches.values()), on_gpu=on_gpu)
+    else:
+        times = [seconds_per_call(batch, on_gpu=on_gpu) for batch in batches.values()]
+    return found | {
+        name: attrs.evolve(found[name], seconds=t) for name, t in zip(batches, times, strict=True)
+    }
 
 
 def check_devices() -> None:

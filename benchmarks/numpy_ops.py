@@ -39,7 +39,7 @@ def _taps(x: Tensor, size: int, stride: int) -> Iterator[tuple[int, int, Tensor]
 
 
 def requantized(sums: Tensor, scale: float) -> Tensor:
-    return np.clip(np.rint(sums * scale), -128, 127)
+    return np.clip(np.rint(sums * scale), 0, 127)
 
 
 class NumpyOps(Ops):

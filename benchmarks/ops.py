@@ -46,7 +46,7 @@ class Ops(abc.ABC):
 
     @abc.abstractmethod
     def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
-        """int8 codes of `(x @ weights.T + bias) * scale`, from int8 operands and an int32 bias."""
+        """int8 codes of `relu(x @ weights.T + bias) * scale`, from int8 operands and an int32 bias."""
 
     @abc.abstractmethod
     def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:

@@ -1,88 +1,64 @@
 """Tables that are printed row by row, so that a run that is cut short loses nothing."""
 
 import json
-import statistics
 import textwrap
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 
 from benchmarks.ceilings import Ceilings
-from benchmarks.measure import Cell
+from benchmarks.results import Cell, Row
+from benchmarks.summary import against_opencl_peers, figure, summaries, times
 
-_LABEL_WIDTH = 29
+_LABEL_WIDTH = 34
 _PEER_WIDTH = 16
-
-
-@attrs.frozen
-class Row:
-    """One workload's cells by contender, and the least time that the device needs for it."""
-
-    suite: str
-    name: str
-    dtype: str
-    flops: float
-    nbytes: float
-    floor_seconds: float
-    bound: str
-    cells: dict[str, Cell]
-
-    @property
-    def share_of_floor(self) -> float | None:
-        ours = self.cells["ours"].seconds
-        return self.floor_seconds / ours if ours else None
-
-    def ratio(self, peer: str) -> float | None:
-        """How many times faster we are than `peer`."""
-        ours, theirs = self.cells["ours"].seconds, self.cells[peer].seconds if peer in self.cells else None
-        return theirs / ours if ours and theirs else None
 
 
 def say(line: str = "") -> None:
     print(line.rstrip(), flush=True)
 
 
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.1f}"
-
-
 def _time(cell: Cell) -> str:
-    return _figure(cell.seconds * 1e6) if cell.seconds else cell.outcome
-
-
-def _ratio(ratio: float | None) -> str:
-    return f"{ratio:.{2 if ratio < 10 else 0}f}x" if ratio else ""
+    return figure(cell.seconds * 1e6) if cell.seconds else cell.outcome
 
 
 def _rate(row: Row, seconds: float) -> str:
     if row.bound != "math":
-        return f"{_figure(row.nbytes / seconds / 1e9)} GB/s"
+        return f"{figure(row.nbytes / seconds / 1e9)} GB/s"
     rate = row.flops / seconds
-    return f"{_figure(rate / 1e12)} TOP/s" if rate >= 1e12 else f"{_figure(rate / 1e9)} GOP/s"
+    return f"{figure(rate / 1e12)} TOP/s" if rate >= 1e12 else f"{figure(rate / 1e9)} GOP/s"
 
 
 def _line(label: str, ours: Sequence[str], peers: Sequence[str]) -> None:
-    time, kernels, rate, floor, error = ours
+    micros, kernels, rate, floor, error = ours
     cells = "".join(f"{cell:>{_PEER_WIDTH}}" for cell in peers)
-    say(f"{label:<{_LABEL_WIDTH}}{time:>8}{kernels:>3}{rate:>12}{floor:>12}{error:>6}{cells}")
+    say(f"{label:<{_LABEL_WIDTH}}{micros:>8}{kernels:>3}{rate:>12}{floor:>12}{error:>6}{cells}")
 
 
 class Report:
     """Prints rows as they come, and keeps a JSON file of them up to date."""
 
-    def __init__(self, device: str, ceilings: Ceilings, path: Path | None) -> None:
+    def __init__(self, device: str, seed: int, ceilings: Ceilings, path: Path | None) -> None:
         self.rows: list[Row] = []
         self._path = path
-        self._head = {"device": device, "ceilings": attrs.asdict(ceilings)}
+        self._saved: list[dict[str, object]] = []
+        self._contents = {
+            "device": device,
+            "seed": seed,
+            "ceilings": attrs.asdict(ceilings),
+            "rows": self._saved,
+        }
+        self._began = time.monotonic()
         self._peers: Sequence[str] = ()
         rates = ", ".join(f"{dtype} {rate / 1e12:.3g} ({by})" for dtype, (rate, by) in ceilings.rates.items())
-        copy, launch = _figure(ceilings.bytes_per_second / 1e9), _figure(ceilings.launch_seconds * 1e6)
+        copy, launch = figure(ceilings.bytes_per_second / 1e9), figure(ceilings.launch_seconds * 1e6)
         say(f"Ceilings: copy {copy} GB/s; launch {launch} us; TOP/s: {rates}")
         say("Times are microseconds a call; k is kernels; a ratio above 1 means that we are faster.")
 
     def begin(self, suite: str, peers: Sequence[str]) -> None:
-        self._peers = peers
+        self._peers, self._began = peers, time.monotonic()
         say()
         _line(suite.upper(), ["ours", "k", "rate", "of floor", "error"], peers)
 
@@ -97,7 +73,7 @@ class Report:
                 f"{ours.error:.0e}",
             )
         peers = [
-            f"{_time(row.cells[p])}{_ratio(row.ratio(p)):>7}" if p in row.cells else "" for p in self._peers
+            f"{_time(row.cells[p])}{times(row.ratio(p)):>7}" if p in row.cells else "" for p in self._peers
         ]
         _line(f"{row.name} {row.dtype}", figures, peers)
         for name, cell in row.cells.items():
@@ -106,26 +82,28 @@ class Report:
         if ours.seconds and "bare" in row.cells and (bare := row.cells["bare"].seconds):
             say(f"  {(ours.seconds - bare) / (ours.kernels or 1) * 1e6:+.2f} us a kernel over the bare loop")
         if self._path:
-            self._path.write_text(
-                json.dumps({**self._head, "rows": [attrs.asdict(r) for r in self.rows]}, indent=1)
-            )
+            self._saved.append(attrs.asdict(row))
+            self._path.write_text(json.dumps(self._contents))
 
     def summarize(self, suite: str) -> None:
-        """The geometric mean and the worst case of each column, for each type with several right results."""
-        timed = [row for row in self.rows if row.suite == suite and row.share_of_floor]
-        for dtype in dict.fromkeys(row.dtype for row in timed):
-            rows = [row for row in timed if row.dtype == dtype]
-            if len(rows) < 2:
+        """The geometric mean and the worst case of each column, for each group of several right results."""
+        for summary in summaries(row for row in self.rows if row.suite == suite):
+            seconds, share = summary.seconds, summary.share_of_floor
+            if not (seconds and share and seconds.count > 1):
                 continue
-            shares = [row.share_of_floor or 0 for row in rows]
-            ratios = [[ratio for row in rows if (ratio := row.ratio(peer))] for peer in self._peers]
-            mean_time = _figure(
-                statistics.geometric_mean(row.cells["ours"].seconds or 0 for row in rows) * 1e6
+            ratios = [summary.ratios.get(peer) for peer in self._peers]
+            _line(
+                f"= geomean of {seconds.count} {summary.group}",
+                [figure(seconds.geomean * 1e6), "", "", f"{share.geomean:.0%}{'':7}", ""],
+                [times(ratio.geomean) if ratio else "" for ratio in ratios],
             )
-            for label, time, fold in (("geomean", mean_time, statistics.geometric_mean), ("worst", "", min)):
-                peers = [_ratio(fold(column)) if column else "" for column in ratios]
-                _line(
-                    f"= {label} of {len(rows)} {dtype}",
-                    [time, "", "", f"{fold(shares):.0%}{'':7}", ""],
-                    peers,
-                )
+            _line(
+                "= worst",
+                ["", "", "", f"{share.least:.0%}{'':7}", ""],
+                [times(ratio.least) if ratio else "" for ratio in ratios],
+            )
+        say(f"({time.monotonic() - self._began:.0f} s)")
+
+    def conclude(self) -> None:
+        verdict, lagging = against_opencl_peers(self.rows)
+        say("\n  ".join([f"\n{verdict}", *lagging]))

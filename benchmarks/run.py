@@ -1,38 +1,49 @@
 """One run: choose the cells, build ahead, measure the ceilings, and fill the tables."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 from benchmarks import ceilings, measure, models
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, PEERS
 from benchmarks.isolation import WorkerError, Workers, spare_cores
-from benchmarks.measure import Cell
-from benchmarks.report import Report, Row, say
-from benchmarks.suites import SUITES
+from benchmarks.report import Report, say
+from benchmarks.results import Cell, Row
+from benchmarks.suites import suites
 from benchmarks.workload import AnyWorkload, ModelWorkload
+
+_SLOWEST_BUILDS = ("beam", "tuned", "compile")
 
 
 class Run:
-    """Directs one worker through the selected workloads. This process itself touches no driver."""
+    """Directs one worker through the suites in `peers`, each with its own. This process touches no driver."""
 
     def __init__(
-        self, worker: Workers, suites: Sequence[str], peers: Sequence[str], match: re.Pattern[str]
+        self, worker: Workers, peers: Mapping[str, Sequence[str]], match: re.Pattern[str], seed: int
     ) -> None:
-        self._worker = worker
+        self._worker, self._peers, self._seed, self._suites = worker, peers, seed, suites(seed)
         self._device, self._on_gpu = worker.call(measure.describe_device)
-        self._peers = list(peers)
         self._workloads = {
-            suite: [
-                workload for workload in SUITES[suite].workloads(self._on_gpu) if match.search(workload.label)
-            ]
-            for suite in suites
+            suite: [w for w in self._suites[suite].workloads(self._on_gpu) if match.search(w.label)]
+            for suite in peers
         }
+        self._missing: set[str] = set()
+        self._still_searching: list[tuple[AnyWorkload, str]] = []
         say(self._device)
+        if "fresh" in peers:
+            say(f"--seed {seed} repeats the fresh shapes.")
 
     def _contenders(self, suite: str, workload: AnyWorkload) -> list[str]:
-        names = ["ours", *SUITES[suite].baselines, *(self._peers if SUITES[suite].has_peers else [])]
-        return [name for name in names if CONTENDERS[name].takes(workload, on_gpu=self._on_gpu)]
+        peers = [p for p in self._suites[suite].peers if p in self._peers[suite] and p not in self._missing]
+        is_sampled = workload is next(w for w in self._workloads[suite] if w.dtype == workload.dtype)
+        return [
+            name
+            for name in ["ours", *self._suites[suite].baselines, *peers]
+            if CONTENDERS[name].takes(workload, on_gpu=self._on_gpu)
+            and (is_sampled or not CONTENDERS[name].searches)
+        ]
 
     def _cells(self) -> list[tuple[AnyWorkload, str]]:
         listed = self._workloads.items()
@@ -41,15 +52,13 @@ class Run:
         ]
 
     def _load_peers(self) -> None:
-        """Keeps the peers that have work and can be imported."""
-        wanted = {name for _, name in self._cells()}
-        self._peers = [peer for peer in self._peers if peer in wanted]
-        for peer in self._peers.copy():
+        """Keeps the peers that can be imported."""
+        for peer in dict.fromkeys(name for _, name in self._cells() if name in PEERS):
             try:
                 self._worker.call(measure.load, peer)
             except WorkerError as error:
                 say(f"Skipping {peer}: {error}")
-                self._peers.remove(peer)
+                self._missing.add(peer)
 
     def _export_models(self) -> None:
         """Keeps the models whose files could be made."""
@@ -62,20 +71,39 @@ class Run:
                 w for w in workloads if not (isinstance(w, ModelWorkload) and w.model in failures)
             ]
 
+    def _builds(self, *, of_models: bool) -> list[tuple[AnyWorkload, str]]:
+        builds = [
+            (workload, name)
+            for workload, name in self._cells()
+            if CONTENDERS[name].caches_builds and isinstance(workload, ModelWorkload) == of_models
+        ]
+        return [b for name in _SLOWEST_BUILDS for b in builds if b[1] == name] + [
+            b for b in builds if b[1] not in _SLOWEST_BUILDS
+        ]
+
     def warm_up(self, limit_seconds: float) -> None:
-        """Imports the peers, while spare cores fill the caches of those whose builds are slow."""
-        self._export_models()
-        builds = [(w, name, self._on_gpu) for w, name in self._cells() if CONTENDERS[name].builds_ahead(w)]
-        builds.sort(key=lambda build: build[1] != "compile")  # the slowest first
-        count = min(spare_cores(), (len(builds) + 1) // 2)
+        """Exports the models and imports the peers, while spare cores fill the caches of slow builds."""
+        began = time.monotonic()
+        count = min(spare_cores(), sum(CONTENDERS[name].caches_builds for _, name in self._cells()) - 1)
         with Workers(max(count, 1), limit_seconds) as builders:
-            wait = builders.start_all(measure.build, builds if count > 1 else [])
+
+            def start(*, of_models: bool) -> list[tuple[tuple[AnyWorkload, str], Future[object]]]:
+                builds = self._builds(of_models=of_models) if count > 1 else []
+                return [(build, builders.start(measure.build, *build, self._on_gpu)) for build in builds]
+
+            started = start(of_models=False)
+            self._export_models()
+            started += start(of_models=True)
             self._load_peers()
-            wait()
+            late = wait([future for _, future in started], limit_seconds).not_done
+            self._still_searching = [
+                b for b, future in started if future in late and CONTENDERS[b[1]].searches
+            ]
+        say(f"{len(started) - len(late)} of {len(started)} builds ahead ({time.monotonic() - began:.0f} s)")
 
     def _ceilings(self) -> ceilings.Ceilings:
         found = self._worker.call(ceilings.portable_ceilings, self._on_gpu)
-        has_torch = self._on_gpu and any(CONTENDERS[peer].module == "pytorch" for peer in self._peers)
+        has_torch = self._on_gpu and any(CONTENDERS[name].module == "pytorch" for _, name in self._cells())
         for probe in [ceilings.matrix_unit_rates, *[measure.cublas_rates] * has_torch]:
             try:
                 found = found.raised_by(self._worker.call(probe))
@@ -90,12 +118,17 @@ class Run:
         except WorkerError:
             self._worker.restart()
 
-    def _cell(self, workload: AnyWorkload, contender: str) -> Cell:
+    def _measure(self, workload: AnyWorkload, contenders: list[str]) -> dict[str, Cell]:
+        first, *others = contenders
+        if (workload, first) in self._still_searching:
+            return {first: Cell("failed", message="its search did not end in twice the --limit")}
         try:
-            return self._worker.call(measure.cell, workload, contender, self._on_gpu)
+            return self._worker.call(measure.cells, workload, contenders, self._on_gpu)
         except WorkerError as error:
             self._recover()
-            return Cell("failed", message=str(error), traceback=error.details)
+            if others:  # apart, to find the one at fault
+                return self._measure(workload, [first]) | self._measure(workload, others)
+            return {first: Cell("failed", message=str(error), traceback=error.details)}
 
     def _row(self, suite: str, workload: AnyWorkload, limits: ceilings.Ceilings) -> Row:
         try:
@@ -104,13 +137,17 @@ class Run:
             flops = nbytes = 0
             cells = {"ours": Cell("failed", message=f"no reference: {error}", traceback=error.details)}
         else:
-            cells = {name: self._cell(workload, name) for name in self._contenders(suite, workload)}
+            names, declared = self._contenders(suite, workload), self._suites[suite]
+            together = 1 + len(declared.baselines) * declared.in_turns
+            cells = self._measure(workload, names[:together])
+            for name in names[together:]:
+                cells |= self._measure(workload, [name])
         floor = limits.floor(workload.dtype, flops, nbytes, workload.launches)
-        return Row(suite, workload.name, workload.dtype, flops, nbytes, *floor, cells)
+        return Row(suite, workload.name, workload.dtype, flops, nbytes, *floor, cells, workload.group)
 
     def tables(self, json_path: Path | None) -> list[Row]:
         limits = self._ceilings()
-        report = Report(self._device, limits, json_path)
+        report = Report(self._device, self._seed, limits, json_path)
         for suite, workloads in self._workloads.items():
             if not workloads:
                 continue
@@ -119,4 +156,5 @@ class Run:
             for workload in workloads:
                 report.add(self._row(suite, workload, limits))
             report.summarize(suite)
+        report.conclude()
         return report.rows

@@ -1,16 +1,20 @@
 """The workloads, by suite. Each function is told whether it is for a GPU, which gets larger sizes."""
 
+import itertools
 import math
+import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 import numpy as np
 
 from benchmarks import graphs
-from benchmarks.workload import AnyWorkload, Input, ModelWorkload, Workload
+from benchmarks.contenders import PEERS
+from benchmarks.workload import AnyWorkload, Input, Interface, ModelWorkload, Workload
 
+_PRODUCT_TYPES = ("float32", "float16", "int8")
 # (M, N, K, batch), from the tuning tables of Arm Compute Library.
 _ACL_SHAPES = (
     (3136, 64, 64, 36),
@@ -70,12 +74,91 @@ def _acl(_gpu: bool) -> Iterable[Workload]:
     )
 
 
+def _linear(name: str, m: int, n: int, k: int, dtype: str = "float32") -> Workload:
+    if dtype != "int8":
+        return Workload(name, graphs.linear_relu, [_tensor(m, k), *_layer(n, k)], dtype)
+    bias = Input((n,), constant=True, dtype="int32", values=range(-(2**15), 2**15))
+    return Workload(name, graphs.quantized_linear, [_tensor(m, k), Input((n, k), constant=True), bias], dtype)
+
+
 def _square(gpu: bool) -> Iterable[Workload]:
     n = 4096 if gpu else 1024
-    yield from _in_both_types([Workload(f"{n} cubed", graphs.linear_relu, [_tensor(n, n), *_layer(n, n)])])
-    bias = Input((n,), constant=True, dtype="int32", values=range(-(2**15), 2**15))
-    inputs = [_tensor(n, n), Input((n, n), constant=True), bias]
-    yield Workload(f"{n} cubed", graphs.quantized_linear, inputs, "int8")
+    return [_linear(f"{n} cubed", n, n, n, dtype) for dtype in _PRODUCT_TYPES]
+
+
+def _shapes(gpu: bool) -> Iterable[Workload]:
+    shapes = {
+        "small": (64, 64, 64),
+        "large": (8192, 3072, 768) if gpu else (1024, 1536, 768),
+        "odd": (2047, 1531, 1021) if gpu else (509, 383, 257),
+        "tall": (2**18 if gpu else 2**15, 48, 96),
+        "flat": (32, 2**15 if gpu else 2**13, 512),
+        "one row": (1, 8192, 2048) if gpu else (1, 2048, 2048),
+    }
+    return [
+        _linear(f"{kind} {_name(*shape)}", *shape, dtype)
+        for dtype in _PRODUCT_TYPES
+        for kind, shape in shapes.items()
+    ]
+
+
+def _fresh(gpu: bool, *, seed: int) -> Iterable[Workload]:
+    """Sizes that no heuristic was fitted to. The batch brings the work well above a launch's cost."""
+    draw = random.Random(seed)
+
+    def size(least: float, most: float, multiple: int = 1) -> int:
+        return multiple * math.ceil(least * math.pow(most / least, draw.random()) / multiple)
+
+    def entries(multiply_adds: float, results: float) -> int:
+        """Not so many that the tuner spends its time comparing results."""
+        total = size(2e9, 1e10) if gpu else size(1e8, 5e8)
+        return math.ceil(min(total / multiply_adds, size(2**22, 2**23) / results))
+
+    def rows(width: int) -> int:
+        return (size(2**23, 2**24) if gpu else size(2**20, 2**22)) // width
+
+    def product(multiple: int) -> Workload:
+        n, k = size(128, 3072, multiple), size(256, 3072, multiple)
+        m = entries(n * k, n)
+        return _linear(f"linear {_name(m, n, k)}", m, n, k)
+
+    def convolution(window: int, stride: int) -> Workload:
+        side, inputs, outputs = size(12, 64), size(64, 384, 8), size(64, 384, 8)
+        results = (side / stride) ** 2 * outputs
+        batch = entries(results * window**2 * inputs, results)
+        workload = _convolution(batch, side, inputs, outputs, window, stride)
+        return attrs.evolve(workload, name=f"{batch}x{workload.name}")
+
+    def reduction(op: str, *vectors: Callable[[int], Input], **options: Any) -> Workload:
+        width = size(48, 12_000)
+        shape = rows(width), width
+        return _single(f"{op} {_name(*shape)}", op, Input(shape), *(v(width) for v in vectors), **options)
+
+    workloads = [
+        *map(product, (1, 1, 8, 8)),
+        *map(convolution, (3, 3, 1), (1, 2, 1)),
+        reduction("softmax"),
+        reduction("layer_norm", _vector, _vector),
+        reduction("reduce", kind="sum", axis=1),
+    ]
+    dtypes = itertools.cycle(["float32", "float16"] if gpu else ["float32"])
+    return [attrs.evolve(workload, dtype=next(dtypes), group="drawn") for workload in workloads]
+
+
+def _interfaces(gpu: bool) -> Iterable[Workload]:
+    for scale, rows, width in (("small", 16, 256), ("large", 2**14 if gpu else 2**12, 1024)):
+        workloads = [
+            _linear("linear", rows, width, width),
+            Workload("chain", graphs.chain, [_tensor(rows, width)] * 3),
+            _single("softmax", "softmax", _tensor(rows, width)),
+        ]
+        for interface in get_args(Interface):
+            group = f"{scale} {interface}"
+            # A command takes seconds, whatever it computes.
+            for workload in workloads[:1] if interface == "command" else workloads:
+                yield attrs.evolve(
+                    workload, name=f"{group} {workload.name}", interface=interface, group=group
+                )
 
 
 def _elementwise(gpu: bool) -> Iterable[Workload]:
@@ -128,19 +211,18 @@ def _resnet50_convolutions() -> Iterable[tuple[int, int, int, int, int]]:
     return dict.fromkeys(layers)
 
 
-def _conv(gpu: bool) -> Iterable[Workload]:
-    return _in_both_types(
-        Workload(
-            f"{side}px {inputs}-{outputs} {size}/{stride}",
-            partial(graphs.conv_relu, stride=stride, pad=size // 2),
-            [
-                Input((32 if gpu else 1, side, side, inputs), share_read=min(1, size / stride) ** 2),
-                *_layer(outputs, size, size, inputs),
-            ],
-            images=True,
-        )
-        for side, inputs, outputs, size, stride in _resnet50_convolutions()
+def _convolution(batch: int, side: int, inputs: int, outputs: int, size: int, stride: int) -> Workload:
+    image = Input((batch, side, side, inputs), share_read=min(1, size / stride) ** 2)
+    return Workload(
+        f"{side}px {inputs}-{outputs} {size}/{stride}",
+        partial(graphs.conv_relu, stride=stride, pad=size // 2),
+        [image, *_layer(outputs, size, size, inputs)],
+        images=True,
     )
+
+
+def _conv(gpu: bool) -> Iterable[Workload]:
+    return _in_both_types(_convolution(32 if gpu else 1, *layer) for layer in _resnet50_convolutions())
 
 
 def _patterns(gpu: bool) -> Iterable[Workload]:
@@ -212,18 +294,25 @@ class Suite:
     workloads: Callable[[bool], Iterable[AnyWorkload]]
     baselines: tuple[str, ...] = ()
     """Contenders that belong to the suite, whichever peers are selected."""
-    has_peers: bool = True
+    peers: tuple[str, ...] = tuple(PEERS)
+    """Those that it makes sense to select."""
+    in_turns: bool = False
+    """Ours and the baselines are so close that they are timed in turns."""
 
 
-SUITES = {
-    "acl": Suite(_acl),
-    "square": Suite(_square),
-    "elementwise": Suite(_elementwise, ("unfused",)),
-    "launch": Suite(_launch, ("bare",), has_peers=False),
-    "memory": Suite(_memory),
-    "attention": Suite(_attention),
-    "conv": Suite(_conv),
-    "patterns": Suite(_patterns, ("unfused",)),
-    "families": Suite(_families),
-    "models": Suite(_models),
-}
+def suites(seed: int = 0) -> dict[str, Suite]:
+    return {
+        "acl": Suite(_acl),
+        "square": Suite(_square),
+        "shapes": Suite(_shapes),
+        "fresh": Suite(partial(_fresh, seed=seed), ("tuned",), in_turns=True),
+        "elementwise": Suite(_elementwise, ("unfused",)),
+        "launch": Suite(_launch, ("bare",), peers=(), in_turns=True),
+        "memory": Suite(_memory),
+        "attention": Suite(_attention),
+        "conv": Suite(_conv),
+        "patterns": Suite(_patterns, ("unfused",)),
+        "families": Suite(_families),
+        "interfaces": Suite(_interfaces, peers=("eager", "pinned", "ort")),
+        "models": Suite(_models),
+    }

@@ -1,10 +1,13 @@
 """What a benchmark computes, apart from any data or contender."""
 
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
 from benchmarks.ops import Graph
+
+Interface: TypeAlias = Literal["bind", "device", "numpy", "session", "command"]
+"""A bound call; `run` on device arrays or on NumPy's; `InferenceSession.run`; a whole command's process."""
 
 
 @attrs.frozen
@@ -36,6 +39,14 @@ class Workload:
     """Run-time inputs and results are NHWC images, which a peer that prefers NCHW gets in that order."""
     launches: int = 1
     """Above 1, the operators are kept apart and make this many kernels."""
+    interface: Interface = "bind"
+    group: str = ""
+    """What it is summarized under within its suite, if not its type."""
+
+    @property
+    def on_host(self) -> bool:
+        """Each call takes NumPy arrays and gives fresh ones."""
+        return self.interface not in {"bind", "device"}
 
     @property
     def label(self) -> str:
@@ -52,6 +63,10 @@ class ModelWorkload:
     batch: int
     dtype: str
     launches: ClassVar[int] = 1
+
+    @property
+    def group(self) -> str:
+        return f"batch {self.batch} {self.dtype}"
 
     @property
     def name(self) -> str:

@@ -15,7 +15,9 @@ def prepare(case: Case) -> Prepared:
     queue, (x,) = shared_queue(), case.arrays
     context = df.GpuWorkloadContext(queue)
     sketch = df.GpuWorkloadSketch(context)
-    df.GpuOutput.create_op(sketch, df.GpuAdd.create_op(sketch, context.create_tensor_info(x.shape, x.dtype), 1))
+    df.GpuOutput.create_op(
+        sketch, df.GpuAdd.create_op(sketch, context.create_tensor_info(x.shape, x.dtype), 1)
+    )
     (kernel,) = df.ClWorkloadRuntime(sketch).kernels
     sizes = kernel.code.groups * kernel.code.group_size, kernel.code.group_size
     arrays = [cl_array.to_device(queue, x) for _ in range(case.workload.launches + 1)]

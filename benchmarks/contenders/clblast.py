@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import math
 from ctypes import c_float, c_size_t, c_uint16, c_void_p
 
 import numpy as np
@@ -18,10 +19,11 @@ _LIBRARY = ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
 
 _EPILOGUE = """
-kernel void bias_relu(global {type}4* c, global const {type}4* bias) {{
+kernel void bias_relu(global {type}{lanes}* c, global const {type}{lanes}* bias) {{
   const uint i = get_global_id(0);
-  const {type}4 sum = c[i] + bias[i % {vectors}];
-  c[i] = sum < ({type})0 ? ({type}4)0 : sum;
+  if (i >= {count}) return;
+  const {type}{lanes} sum = c[i] + bias[i % {vectors}];
+  c[i] = sum < ({type})0 ? ({type}{lanes})0 : sum;
 }}
 """
 
@@ -74,8 +76,11 @@ def prepare(case: Case) -> Prepared:
         arguments.append(c_void_p(scratch.int_ptr))
 
     header = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" if is_half else ""
-    source = header + _EPILOGUE.format(type="half" if is_half else "float", vectors=n // 4)
-    epilogue = launcher(source, [buffer_of(c), buffer_of(bias)], c.size // 4)
+    lanes, group = math.gcd(n, 4), min(256, queue.device.max_work_group_size)
+    count, scalar = c.size // lanes, "half" if is_half else "float"
+    source = _EPILOGUE.format(type=scalar, lanes=lanes if lanes > 1 else "", vectors=n // lanes, count=count)
+    # Whole groups: left to divide an odd count itself, a driver picks tiny ones.
+    epilogue = launcher(header + source, [buffer_of(c), buffer_of(bias)], -(-count // group) * group, group)
 
     def run(_operands: object = operands) -> None:  # the default keeps their buffers alive
         _check(gemm(*arguments))

@@ -5,11 +5,10 @@ import numpy as np
 from benchmarks.case import Array, Case
 from benchmarks.contenders import Prepared
 from benchmarks.numpy_ops import NumpyOps
-from benchmarks.timing import back_to_back
 
 
 def prepare(case: Case) -> Prepared:
     def run() -> list[Array]:
         return [np.ascontiguousarray(view) for view in NumpyOps().evaluate(case.workload.graph, case.arrays)]
 
-    return Prepared(back_to_back(run), run)
+    return Prepared.on_host(run)

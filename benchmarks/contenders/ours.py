@@ -1,7 +1,12 @@
-"""dynamic-fusion through its public API, with default settings and a bound call."""
+"""dynamic-fusion through its public API, with default settings."""
 
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
@@ -9,10 +14,12 @@ import pyopencl.array as cl_array
 import dynamic_fusion as df
 from benchmarks.case import Array, Case
 from benchmarks.contenders import Prepared
+from benchmarks.isolation import no_tuning_records
 from benchmarks.model_case import ModelCase
 from benchmarks.opencl import buffer_of, shared_queue
 from benchmarks.ops import Ops, Tensor
 from benchmarks.timing import back_to_back
+from dynamic_fusion.runtime.building import needed_bytes
 
 
 class _SketchOps(Ops):
@@ -43,7 +50,7 @@ class _SketchOps(Ops):
         return self._op(df.GpuMatMul, a, b, adj_rhs=transposed)
 
     def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
-        real = self.linear(x, weights, bias)
+        real = self.relu(self.linear(x, weights, bias))
         return self._op(df.GpuQuantize, real, data_type=np.int8, quantization=df.Quantization(1 / scale))
 
     def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:
@@ -111,27 +118,95 @@ def _written(array: cl_array.Array) -> Array:
     return result
 
 
-def prepare(case: Case, *, fuse: bool = True) -> Prepared:
-    queue = shared_queue()
-    ops = _SketchOps(df.GpuWorkloadContext(queue))
+def sketched(case: Case) -> tuple[df.GpuWorkloadSketch, dict[df.TensorInfo, Array]]:
+    """The case's sketch, and the arrays for its inputs."""
+    ops = _SketchOps(df.GpuWorkloadContext(shared_queue()))
     tensors, inputs = [], {}
     for array, constant in zip(case.arrays, case.is_constant, strict=True):
         tensors.append(ops.declare(array, constant=constant))
         if not constant:
-            inputs[tensors[-1]] = cl_array.to_device(queue, array)
+            inputs[tensors[-1]] = array
     for result in ops.evaluate(case.workload.graph, tensors):
         df.GpuOutput.create_op(ops.sketch, result)
-    return _bound(df.ClWorkloadRuntime(ops.sketch, fuse=fuse and case.workload.launches == 1), inputs)
+    return ops.sketch, inputs
 
 
-def _bound(runtime: df.ClWorkloadRuntime, inputs: dict[df.TensorInfo, cl_array.Array]) -> Prepared:
+def prepare(case: Case, *, fuse: bool = True, tune: float = 0) -> Prepared:
+    queue, interface = shared_queue(), case.workload.interface
+    if interface in {"session", "command"}:
+        return _session(case) if interface == "session" else _command(case)
+    sketch, arrays = sketched(case)
+    runtime = df.ClWorkloadRuntime(sketch, fuse=fuse and case.workload.launches == 1, tune=tune)
+    if interface == "numpy":
+        return _described(Prepared.on_host(lambda: list(runtime.run(arrays).values())), runtime)
+    inputs = on_device(arrays)
+    if interface == "bind":
+        return bound(runtime, inputs)
+    batch = back_to_back(lambda: runtime.run(inputs), queue.finish)
+    return _described(Prepared(batch, lambda: [a.get() for a in runtime.run(inputs).values()]), runtime)
+
+
+def on_device(arrays: dict[df.TensorInfo, Array]) -> dict[df.TensorInfo, cl_array.Array]:
+    return {tensor: cl_array.to_device(shared_queue(), array) for tensor, array in arrays.items()}
+
+
+def bound(runtime: df.ClWorkloadRuntime, inputs: dict[df.TensorInfo, cl_array.Array]) -> Prepared:
     outputs = {result: _poisoned(result) for result in runtime.outputs}
     batch = back_to_back(runtime.bind({**inputs, **outputs}), shared_queue().finish)
-    return Prepared(batch, lambda: [_written(array) for array in outputs.values()], len(runtime.kernels))
+    return _described(Prepared(batch, lambda: [_written(array) for array in outputs.values()]), runtime)
+
+
+def _described(prepared: Prepared, runtime: df.ClWorkloadRuntime) -> Prepared:
+    kernels = list(runtime.kernels)
+    workspaces = [sum(w.array.size * w.array.dtype.itemsize for w in k.code.workspaces) for k in kernels]
+    return attrs.evolve(prepared, kernels=len(kernels), device_bytes=needed_bytes(kernels) + max(workspaces))
+
+
+def _session(case: Case) -> Prepared:
+    from benchmarks.onnx_ops import OnnxCase
+    from dynamic_fusion.onnx import InferenceSession
+
+    exported = OnnxCase(case)
+    session = InferenceSession(exported.model, context=df.GpuWorkloadContext(shared_queue()))
+    prepared = Prepared.on_host(lambda: exported.restore(session.run(None, exported.feeds)))
+    return _described(prepared, session.runtime_for(exported.feeds))
+
+
+def _command(case: Case) -> Prepared:
+    """A call is a process of `dynamic-fusion run`, from files to files."""
+    from benchmarks.onnx_ops import OnnxCase
+
+    exported, folder = OnnxCase(case), tempfile.TemporaryDirectory()
+    Path(folder.name, "model.onnx").write_bytes(exported.model)
+    command = [sys.executable, "-m", "dynamic_fusion.cli", "run", f"{folder.name}/model.onnx"]
+    command += ["--output", folder.name]
+    for name, array in exported.feeds.items():
+        np.save(Path(folder.name, name), array)
+        command += ["--input", f"{name}={folder.name}/{name}.npy"]
+
+    def run() -> None:
+        if (process := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+            raise RuntimeError(process.stderr[-200:])
+
+    return Prepared(
+        back_to_back(run),
+        lambda: exported.restore([np.load(Path(folder.name, f"{name}.npy")) for name in exported.outputs]),
+    )
 
 
 def unfused(case: Case) -> Prepared:
     return prepare(case, fuse=False)
+
+
+def tuned(case: Case, *, seconds: float | None = None) -> Prepared:
+    """Its records are thrown away, so that no other contender finds them. A CPU's builds take longer."""
+    with no_tuning_records():
+        return prepare(case, tune=seconds or (2 if case.on_gpu else 8))
+
+
+def tuned_ahead(case: Case) -> Prepared:
+    """A longer search on a busy device. Only its builds are kept, and the real search reuses them."""
+    return tuned(case, seconds=15)
 
 
 def model(case: ModelCase) -> Prepared:
@@ -141,5 +216,4 @@ def model(case: ModelCase) -> Prepared:
     runtime = InferenceSession(case.path, context=df.GpuWorkloadContext(queue), float16=is_half).runtime_for(
         case.feeds
     )
-    inputs = {tensor: cl_array.to_device(queue, case.feeds[tensor.name or ""]) for tensor in runtime.inputs}
-    return _bound(runtime, inputs)
+    return bound(runtime, on_device({tensor: case.feeds[tensor.name or ""] for tensor in runtime.inputs}))

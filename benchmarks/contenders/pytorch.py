@@ -1,5 +1,7 @@
 """PyTorch with TF32 off and images channels last: eager, replayed in a CUDA graph, and compiled."""
 
+import copy
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -8,7 +10,8 @@ from typing import Any, TypeAlias
 import attrs
 
 from benchmarks import graphs, models
-from benchmarks.case import Case
+from benchmarks.case import Array, Case
+from benchmarks.ceilings import TF32_PRODUCTS
 from benchmarks.contenders import Prepared, UnsupportedError
 from benchmarks.model_case import ModelCase
 from benchmarks.numpy_ops import requantized
@@ -50,7 +53,7 @@ class _TorchOps(Ops):
         return functional.linear(x, weights, bias)
 
     def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
-        return ((torch._int_mm(x, weights.T) + bias) * scale).round().clamp(-128, 127).to(torch.int8)
+        return ((torch._int_mm(x, weights.T) + bias) * scale).round().clamp(0, 127).to(torch.int8)
 
     def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:
         return _last(functional.conv2d(_first(x), _first(weights), bias, stride, pad, groups=groups))
@@ -121,9 +124,37 @@ def _device(case: Case | ModelCase) -> str:
 
 
 def _prepare(case: Case, function: _Function, *, replay: bool) -> Prepared:
+    if case.on_gpu and case.workload.graph is graphs.quantized_linear:
+        (m, k), n = case.arrays[0].shape, len(case.arrays[1])
+        if m <= 16 or n % 8 or k % 8:
+            raise UnsupportedError("its int8 product needs M above 16, and N and K in multiples of 8")
     return _timed(
         case, function, [torch.from_numpy(array).to(_device(case)) for array in case.arrays], replay=replay
     )
+
+
+def _round_trip(case: Case, *, pin: bool) -> Prepared:
+    """From pageable NumPy arrays to fresh ones. Constants stay on the device."""
+    device, function = _device(case), _function(case)
+    pairs = zip(case.arrays, case.is_constant, strict=True)
+    operands = [torch.from_numpy(array).to(device) if constant else array for array, constant in pairs]
+
+    def upload(array: Array) -> Tensor:
+        tensor = torch.from_numpy(array)
+        if pin:
+            # Not `pin_memory()`, which first asks the driver whether it is pinned already.
+            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
+        return tensor.to(device, non_blocking=pin)
+
+    def run() -> list[Array]:
+        results = function(*(x if torch.is_tensor(x) else upload(x) for x in operands))
+        # A copy that does not block lands in pinned memory, which the NumPy array then holds.
+        on_host = [result.to("cpu", non_blocking=pin) for result in results]
+        if pin:
+            torch.cuda.synchronize()
+        return [result.numpy() for result in on_host]
+
+    return Prepared.on_host(run)
 
 
 def _timed(case: Case | ModelCase, function: _Function, tensors: list[Tensor], *, replay: bool) -> Prepared:
@@ -143,7 +174,13 @@ def _timed(case: Case | ModelCase, function: _Function, tensors: list[Tensor], *
 
 
 def eager(case: Case) -> Prepared:
+    if case.workload.on_host:
+        return _round_trip(case, pin=False)
     return _prepare(case, _function(case), replay=False)
+
+
+def pinned(case: Case) -> Prepared:
+    return _round_trip(case, pin=True)
 
 
 def replayed(case: Case) -> Prepared:
@@ -171,10 +208,15 @@ def int_mm(case: Case) -> Prepared:
     return attrs.evolve(product, results=results)
 
 
+@functools.cache
+def _network(model: str) -> Any:
+    return models.module(model, pretrained=False).network
+
+
 def _prepare_model(case: ModelCase, *, replay: bool) -> Prepared:
     device, dtype = _device(case), getattr(torch, case.workload.dtype)
     try:
-        network = models.module(case.workload.model, pretrained=False).network
+        network = copy.deepcopy(_network(case.workload.model))  # `to` converts it in place
     except ModuleNotFoundError as error:
         raise UnsupportedError(str(error)) from error
     network = network.to(device, dtype, memory_format=torch.channels_last)
@@ -204,6 +246,15 @@ def replayed_model(case: ModelCase) -> Prepared:
 def product_rates() -> dict[str, tuple[float, str]]:
     """What cuBLAS reaches on one large product, which may be more than the benchmark's own probes do."""
     side = 8192
-    a, b = torch.randn(2, side, side, device="cuda", dtype=torch.float16)
-    batch = back_to_back(lambda: a @ b.T, torch.cuda.synchronize)
-    return {"float16": (2 * side**3 / seconds_per_call(batch, on_gpu=True), "cuBLAS")}
+
+    def rate(dtype: Any) -> float:
+        a, b = torch.randn(2, side, side, device="cuda", dtype=dtype)
+        batch = back_to_back(lambda: a @ b.T, torch.cuda.synchronize)
+        return 2 * side**3 / seconds_per_call(batch, on_gpu=True)
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        split = rate(torch.float32) / TF32_PRODUCTS
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+    return {"float32": (split, "cuBLAS TF32 / 3"), "float16": (rate(torch.float16), "cuBLAS")}

@@ -1,4 +1,4 @@
-"""tinygrad on the same OpenCL device, by its kernels' time alone. `BEAM=2` turns its search on."""
+"""tinygrad on the same OpenCL device, by its kernels' time alone."""
 
 import ctypes
 import os
@@ -52,7 +52,7 @@ class _TinygradOps(Ops):
 
     def quantized_linear(self, x: Tensor, weights: Tensor, bias: Tensor, *, scale: float) -> Tensor:
         sums = x.cast("int32") @ weights.T.cast("int32") + bias
-        return (sums.float() * scale).round().clip(-128, 127).cast("int8")
+        return (sums.float() * scale).round().clip(0, 127).cast("int8")
 
     def conv(self, x: Tensor, weights: Tensor, bias: Tensor, *, stride: int, pad: int, groups: int) -> Tensor:
         filters = _first(weights).contiguous().realize()  # constant, so laid out once
@@ -97,11 +97,16 @@ class _TinygradOps(Ops):
         return table[indices]
 
 
-def prepare(case: Case) -> Prepared:
+def prepare(case: Case, *, beam: int = 0) -> Prepared:
     tinygrad.Device["CL"].allocator.free_cache()  # it would keep every earlier workload's buffers
     native = ChannelsFirst(case)
     tensors = [tinygrad.Tensor(array).realize() for array in native.arrays]
-    return _scheduled(native.evaluate(_TinygradOps(), tensors), native.restore)
+    return _scheduled(native.evaluate(_TinygradOps(), tensors), native.restore, beam)
+
+
+def searched(case: Case) -> Prepared:
+    """As with `BEAM=2`. It keeps what it found on disk."""
+    return prepare(case, beam=2)
 
 
 def model(case: ModelCase) -> Prepared:
@@ -117,9 +122,11 @@ def model(case: ModelCase) -> Prepared:
     return _scheduled(list(runner(feeds).values()), list)
 
 
-def _scheduled(results: list[Tensor], restore: Callable[[list[Array]], list[Array]]) -> Prepared:
+def _scheduled(
+    results: list[Tensor], restore: Callable[[list[Array]], list[Array]], beam: int = 0
+) -> Prepared:
     outputs = [result.contiguous() for result in results]
-    program = compile_linear(tinygrad.Tensor.schedule_linear(*outputs))
+    program = compile_linear(tinygrad.Tensor.schedule_linear(*outputs), beam=beam)
 
     def batch(count: int) -> float:
         tinygrad.GlobalCounters.reset()
