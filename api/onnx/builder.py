@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 import dynamic_fusion as df
 from dynamic_fusion.fusion.dtypes import BOOL, FLOAT32, DType
 from dynamic_fusion.fusion.errors import require
-from dynamic_fusion.fusion.views import broadcast_shape
 from dynamic_fusion.onnx import folding
 from dynamic_fusion.onnx.folding import can_fold
 from dynamic_fusion.onnx.sketcher import Sketcher, order_of, same_type
@@ -120,20 +119,13 @@ class Builder(Sketcher):
         conditions = int(operator is df.GpuWhere)
         data = operands[conditions:]
         dtype = same_type(*data)
-        shapes = {operand.shape for operand in operands if not isinstance(operand, int | float)}
-        shape = (
-            broadcast_shape(*shapes)
-            if not any(0 in shape for shape in shapes)
-            else np.broadcast_shapes(*shapes)
-        )
+        shape = np.broadcast_shapes(*{part.shape for part in operands if not isinstance(part, int | float)})
         if 0 in shape:
-            operands = tuple(
-                o if isinstance(o, int | float) else self.full(shape, 0, o.dtype) for o in operands
-            )
+            empties = (o if isinstance(o, int | float) else self.full(shape, 0, o.dtype) for o in operands)
+            fold = folding.ELEMENTWISE.get(operator)
+            return self.fold(fold, *empties) if fold else self.full(shape, 0, dtype)
         if operator in folding.ELEMENTWISE and can_fold(shape, *operands):
             return self.fold(folding.ELEMENTWISE[operator], *operands)
-        if 0 in shape:
-            return self.full(shape, 0, dtype)
         kept, order = self.common_type(*data), order_of(*operands, rank=len(shape))
         given = [_as_number(operand) for operand in data]
         # Only Where can tell the type from numbers alone.
@@ -142,9 +134,10 @@ class Builder(Sketcher):
         infos = [self._aligned(condition, BOOL, order) for condition in operands[:conditions]]
         infos += [self._aligned(part, kept, order) for part in given]
         info = self.op(operator, *infos, **attributes)
-        dtype = BOOL if info.dtype == BOOL else dtype
+        result = Tensor(info, BOOL if info.dtype == BOOL else dtype)
+        # An operand that went in as a number may have had the greater rank or extents.
         return self.broadcast(
-            Tensor(info, dtype, order) if len(info.shape) == len(order) else Tensor(info, dtype), shape
+            result if list(order) == sorted(order) else Tensor(info, result.dtype, order), shape
         )
 
     def reduce(self, value: Value, operation: df.ReductionOperation, axes: Sequence[int]) -> Value:

@@ -91,44 +91,35 @@ class _Reader:
         )
 
     def _converted(self, inputs: list[NodeArg], outputs: list[NodeArg]) -> list[Node]:
+        foreign = [f"the input {i.name!r} is {i.type}" for i in inputs if i.type not in _DEVICE_TYPES]
+        foreign += [f"the output {o.name!r} is {o.type}" for o in outputs if o.type not in {*_HOST_TYPES, ""}]
+        refusals = [f"{value}, a type that is not supported" for value in foreign]
         nodes, computed = [], {value.name for value in inputs}
-        refusals = [
-            f"the {kind} {value.name!r}: its type {value.type} is not supported"
-            for kind, values, allowed in (
-                ("input", inputs, _DEVICE_TYPES),
-                ("output", outputs, {*_HOST_TYPES, ""}),
-            )
-            for value in values
-            if value.type not in allowed
-        ]
-        for proto in (
-            node for node in self._outline.model.graph.node if self._wanted.intersection(node.output)
-        ):
+        for proto in self._outline.model.graph.node:
+            if not self._wanted.intersection(proto.output):
+                continue
             if proto.op_type not in _READ_ONLY_SHAPES and computed.intersection(proto.input):
                 computed.update(filter(None, proto.output))
-            label = (
-                f"{'.'.join(filter(None, [proto.domain, proto.op_type]))} {proto.name or proto.output[0]!r}"
-            )
             converter = None if proto.domain else converter_for(proto.op_type, self._opset)
             if converter is None or self._outline.schema(proto) is None:
-                refusals.append(f"{label}: the operator is not supported")
+                objections = ["the operator is not supported"]
             elif fault := self._outline.fault(proto):
-                refusals.append(f"{label}: {fault}")
+                objections = [fault]
             else:
-                attributes = {attribute.name: self._value_of(attribute) for attribute in proto.attribute}
-                node = Node(
-                    label, proto.op_type, _trimmed(proto.input), tuple(proto.output), attributes, converter
-                )
-                if converter.max_outputs:
-                    node = attrs.evolve(
-                        node, outputs=_trimmed([name * (name in self._wanted) for name in node.outputs])
-                    )
-                nodes.append(node)
-                if objections := list(self._objections(proto, node, on_device=node.outputs[-1] in computed)):
-                    refusals.append(f"{label}: {'; '.join(objections)}")
+                nodes.append(node := self._node(proto, converter))
+                objections = list(self._objections(proto, node, on_device=node.outputs[-1] in computed))
+            if objections:
+                refusals.append(f"{_label(proto)}: {'; '.join(objections)}")
         if refusals:
             raise UnsupportedModelError(f"{self._file.label} has parts that cannot run:", refusals)
         return nodes
+
+    def _node(self, proto: onnx.NodeProto, converter: Converter) -> Node:
+        outputs = tuple(proto.output)
+        if converter.max_outputs:  # optional outputs that nothing reads need no support
+            outputs = _trimmed([name if name in self._wanted else "" for name in outputs])
+        attributes = {attribute.name: self._value_of(attribute) for attribute in proto.attribute}
+        return Node(_label(proto), proto.op_type, _trimmed(proto.input), outputs, attributes, converter)
 
     def _objections(self, proto: onnx.NodeProto, node: Node, *, on_device: bool) -> Iterator[str]:
         yield from node.converter.objections(node.attributes, node.outputs)
@@ -139,25 +130,25 @@ class _Reader:
         }
         for unsupported in sorted(types - (_DEVICE_TYPES if on_device else _HOST_TYPES) - {""}):
             yield f"the type {unsupported} is not supported"
-        weights = (
-            self._types.get(node.inputs[_CONVOLUTIONS[node.op_type]])
-            if node.op_type in _CONVOLUTIONS
-            else None
-        )
-        if weights and len(weights.tensor_type.shape.dim) > 4:
-            yield "only 1-D and 2-D windows are supported"
+        if node.op_type in _CONVOLUTIONS:
+            weights = self._types.get(node.inputs[_CONVOLUTIONS[node.op_type]])
+            if weights and len(weights.tensor_type.shape.dim) > 4:
+                yield "only 1-D and 2-D windows are supported"
 
     def _value_of(self, attribute: onnx.AttributeProto) -> object:
-        value = onnx.helper.get_attribute_value(attribute)
-        if isinstance(value, onnx.TensorProto):
-            return Constant(self._file.array(value))
-        return (
-            value.decode(errors="replace")
-            if isinstance(value, bytes)
-            else tuple(value)
-            if isinstance(value, list)
-            else value
-        )
+        match value := onnx.helper.get_attribute_value(attribute):
+            case onnx.TensorProto():
+                return Constant(self._file.array(value))
+            case bytes():
+                return value.decode(errors="replace")
+            case list():
+                return tuple(value)
+        return value
+
+
+def _label(node: onnx.NodeProto) -> str:
+    operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return f"{operator} {node.name or node.output[0]!r}"
 
 
 def _wanted_values(graph: onnx.GraphProto) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dynamic_fusion as df
-from dynamic_fusion.fusion.dtypes import FLOAT32
+from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32
 from dynamic_fusion.fusion.errors import require
 from dynamic_fusion.onnx.builder import Builder
 from dynamic_fusion.onnx.converters.normalization import normalizing_line
@@ -19,7 +19,7 @@ from dynamic_fusion.onnx.converters.windows import (
     windows_of,
 )
 from dynamic_fusion.onnx.registry import converts
-from dynamic_fusion.onnx.values import Constant, Ints, Value
+from dynamic_fusion.onnx.values import Ints, Value
 
 ONE_OR_TWO_AXES = "1-D and 2-D"
 
@@ -117,9 +117,12 @@ def _filtered(
     """`weights` are (Co, Ci / groups, *taps)."""
     image, filters = b.factors(as_image(b, x), as_image(b, weights), order=CHANNELS_LAST)
     kept = FLOAT32 if image.quantization else image.dtype
-    # A bias beyond the range of narrow sums is added afterwards, where it makes the result wide.
-    is_apart = isinstance(bias, Constant) and kept.itemsize < bias.dtype.itemsize and not bias.fits_float16
-    addend = b.info(bias, kept) if bias and not is_apart else None
+    # Over a deep network, biases rounded to float16 cost more accuracy than all the weights together.
+    stays_wide = kept == FLOAT16 and x.dtype == FLOAT32
+    addend = b.info(bias, kept) if bias and not stays_wide else None
     info = b.op(operator, image, filters, addend, **window_attributes(windows), **attributes)
     result = from_image(b, product_result(b, info, x), x)
-    return b.map(df.GpuAdd, result, b.along(bias, 1, len(x.shape))) if bias and is_apart else result
+    if not (bias and stays_wide):
+        return result
+    total = b.map(df.GpuAdd, b.widened(result), b.along(bias, 1, len(x.shape)))
+    return b.narrowed(total) if b.is_narrow(bias) else total
