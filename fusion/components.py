@@ -139,6 +139,11 @@ class View(Component):
     inverse: Position | None = None
     inverse_guard: Guard = ()
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        (operand,) = self.inputs
+        self.viewed: Component = operand.viewed if isinstance(operand, View) else operand
+
 
 @attrs.define(eq=False, slots=False, repr=False)
 class Map(Component):

@@ -116,9 +116,7 @@ def blocks(operand: Component, axis: int, length: int, fill: float = 0) -> Compo
 
 def viewed(component: Component) -> Component:
     """The first component beneath any Views."""
-    while isinstance(component, View):
-        component = component.inputs[0]
-    return component
+    return component.viewed if isinstance(component, View) else component
 
 
 def offset_in_viewed(component: Component) -> Index:
