@@ -127,6 +127,7 @@ from dynamic_fusion.operators.resize import (
 from dynamic_fusion.operators.softmax import GpuSoftmax, SoftmaxAttributes
 from dynamic_fusion.operators.transpose_convolution import GpuTransposeConv2d, TransposeConv2dAttributes
 from dynamic_fusion.operators.windows import DimensionRoundingType, Padding2D, Size2D
+from dynamic_fusion.runtime.records import TuningFileError
 from dynamic_fusion.runtime.workload import ClWorkloadRuntime
 
 __all__ = [
@@ -259,6 +260,7 @@ __all__ = [
     "TensorInfo",
     "TransposeAttributes",
     "TransposeConv2dAttributes",
+    "TuningFileError",
     "UnaryOperator",
     "ValidationError",
     "expr",

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from dynamic_fusion.fusion import transfers
 from dynamic_fusion.fusion.components import Buffer, MemoryType, source
 from dynamic_fusion.fusion.description import DeviceDescription, GpuTarget
-from dynamic_fusion.fusion.devices import open_queue
+from dynamic_fusion.fusion.devices import ensure_not_forked, open_queue
 from dynamic_fusion.fusion.dtypes import element_type
 from dynamic_fusion.fusion.errors import require
 from dynamic_fusion.fusion.packing import ReshapedRhs
@@ -35,6 +34,9 @@ class GpuWorkloadContext:
         description: DeviceDescription | None = None,
     ) -> None:
         require(isinstance(target, GpuTarget | None), f"target must be a GpuTarget, not {target!r}")
+        require(
+            isinstance(description, DeviceDescription | None), f"{description!r} is not a DeviceDescription"
+        )
         self.queue = open_queue(device)
         self.device = self.queue.device
         described = description or DeviceDescription.of(self.device)
@@ -74,9 +76,10 @@ class GpuWorkloadContext:
         reshaped: ReshapedRhs | None = None,
     ) -> TensorInfo:
         """A snapshot of a host or device array, uploaded once and shared by every runtime."""
+        ensure_not_forked()
         values: Any = array if isinstance(array, cl_array.Array) else transfers.host_array(array)
         shape, dtype = checked_shape(values.shape), element_type(values.dtype)
-        require(np.prod(shape), f"a constant cannot be empty; its shape is {shape}")
+        require(all(shape), f"a constant cannot be empty; its shape is {shape}")
         self.check_allocation("the constant", values.size * dtype.itemsize)
         buffer = Buffer(shape, dtype, MemoryType.CONSTANT, transfers.snapshot(self.queue, values))
         return self._tensor(buffer, name, quantization, reshaped)

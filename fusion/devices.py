@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from dynamic_fusion.fusion.driver_caches import cope_without_cache_folder
 from dynamic_fusion.fusion.errors import DeviceError
 
 _INSTALL = (
@@ -85,6 +86,8 @@ def open_queue(device: cl.Device | cl.Context | cl.CommandQueue | str | None) ->
 
 def _start_driver() -> None:
     ensure_not_forked()
+    if not _Process.started_driver:
+        cope_without_cache_folder()
     _Process.started_driver = True
 
 

@@ -12,6 +12,7 @@ from dynamic_fusion.fusion.components import Buffer, Component, MemoryType
 from dynamic_fusion.fusion.dtypes import BYTES, FLOAT32, INTEGERS, DType, Shape, value_range
 from dynamic_fusion.fusion.errors import ValidationError, require
 from dynamic_fusion.fusion.packing import ReshapedRhs
+from dynamic_fusion.fusion.transfers import host_array
 
 if TYPE_CHECKING:
     from dynamic_fusion.fusion.context import GpuWorkloadContext
@@ -23,7 +24,7 @@ MAX_RANK = 8
 def _parameter(value: Any) -> TensorInfo | float | tuple[float, ...]:
     if isinstance(value, TensorInfo):
         return value
-    array = np.asarray(value)
+    array = host_array(value)
     require(
         array.dtype.kind in "fiu" and array.ndim <= 1 and array.size,
         f"a scale or offset is a number, a list of numbers or a TensorInfo, not {value!r}",

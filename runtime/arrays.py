@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
-from numpy.typing import NDArray
 
 from dynamic_fusion.fusion import transfers
 from dynamic_fusion.fusion.components import Buffer
 from dynamic_fusion.fusion.errors import BindingError, ValidationError
 from dynamic_fusion.fusion.tensor import TensorInfo
-
-AnyArray: TypeAlias = "NDArray[Any] | cl_array.Array"
+from dynamic_fusion.fusion.transfers import AnyArray
+from dynamic_fusion.runtime.overlap import first_overlap, overlaps_itself
 
 
 class Signature:
@@ -62,12 +61,9 @@ class Signature:
             t for b, t in (self._tensors if on_device else self.inputs).items() if b not in arrays
         ]:
             raise BindingError(f"no array was given for {', '.join(map(repr, missing))}")
-        for output in arrays.keys() & self.outputs.keys():
-            for other, array in arrays.items():
-                if other is not output and _overlap(arrays[output], array):
-                    raise BindingError(
-                        f"the output {self._tensors[output]} overlaps {self._tensors[other]}; give it memory of its own"
-                    )
+        if len(arrays) > len(self.inputs) and (pair := first_overlap(arrays, self.outputs)):
+            output, other = (self._tensors[buffer] for buffer in pair)
+            raise BindingError(f"the output {output} overlaps {other}; give it memory of its own")
         return arrays
 
     def _checked(self, tensor: TensorInfo, given: Any, on_device: bool) -> AnyArray:
@@ -75,10 +71,6 @@ class Signature:
         array: AnyArray
         if isinstance(given, cl_array.Array):
             array, dtype = given, given.dtype
-            if given.context != self._context:
-                raise BindingError(
-                    f"the array for {tensor} is in another OpenCL context; allocate it on context.queue"
-                )
         elif on_device:
             raise BindingError(
                 f"bind takes pyopencl arrays, but {tensor} got a {type(given).__name__}; use run"
@@ -90,34 +82,26 @@ class Signature:
                 array = transfers.host_array(given)
             except ValidationError as error:
                 raise BindingError(f"{tensor}: {error}") from error
+            array = given if is_output else array
             dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         if array.shape != tensor.shape:
             raise BindingError(f"{tensor} was given an array of shape {array.shape}")
         if dtype != tensor.dtype:
             raise BindingError(f"{tensor} was given an array of {dtype}; convert it with astype")
-        if is_output and any(
-            stride == 0 and n > 1 for stride, n in zip(array.strides, array.shape, strict=True)
-        ):
-            raise BindingError(
-                f"the output {tensor} was given a broadcast array, whose elements share memory"
-            )
+        if is_output and overlaps_itself(array):
+            raise BindingError(f"the output {tensor} was given an array whose elements share memory")
+        if isinstance(array, cl_array.Array) and (fault := self._fault(array, is_output)):
+            raise BindingError(f"the array for {tensor} {fault}")
         return array
 
-
-def _overlap(first: AnyArray, second: AnyArray) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.shares_memory(first, second)
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return False
-    (memory, start, end), (other_memory, other_start, other_end) = _extent(first), _extent(second)
-    return memory == other_memory and start < other_end and other_start < end
-
-
-def _extent(array: cl_array.Array) -> tuple[int, int, int]:
-    """The allocation that an array lies in, through any sub-buffer, and its bytes there."""
-    memory: Any = array.base_data
-    start, end = transfers.byte_span(array)
-    if isinstance(memory, cl.SVMPointer):
-        return 0, memory.svm_ptr + start, memory.svm_ptr + end
-    parent, origin = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT), memory.get_info(cl.mem_info.OFFSET)
-    return (parent or memory).int_ptr, origin + start, origin + end
+    def _fault(self, array: cl_array.Array, is_output: bool) -> str | None:
+        if array.context != self._context:
+            return "is in another OpenCL context; allocate it on context.queue"
+        memory: Any = array.base_data
+        start, end = (0, array.nbytes) if transfers.is_dense(array) else transfers.byte_span(array)
+        if start < 0 or end > memory.size:
+            return f"reaches from byte {start:,} to {end:,} of a buffer of {memory.size:,}"
+        forbidding = cl.mem_flags.READ_ONLY if is_output else cl.mem_flags.WRITE_ONLY
+        if getattr(memory, "flags", 0) & forbidding:
+            return f"is in a buffer that kernels may not {'write' if is_output else 'read'}"
+        return None

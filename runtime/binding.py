@@ -10,8 +10,9 @@ import pyopencl.array as cl_array
 
 from dynamic_fusion.fusion.components import Buffer
 from dynamic_fusion.fusion.tensor import TensorInfo
+from dynamic_fusion.fusion.transfers import AnyArray
 from dynamic_fusion.runtime import staging
-from dynamic_fusion.runtime.arrays import AnyArray, Signature
+from dynamic_fusion.runtime.arrays import Signature
 from dynamic_fusion.runtime.engine import Engine
 from dynamic_fusion.runtime.host_memory import Collect
 from dynamic_fusion.runtime.launches import Step
@@ -72,7 +73,7 @@ class Binding:
         return {tensor: self._arrays[buffer] for buffer, tensor in self._outputs.items()}
 
     def _attach(self, buffer: Buffer, array: cl_array.Array) -> None:
-        if staging.is_dense(array):
+        if staging.is_usable(array):
             self.memory[buffer] = array.base_data
             return
         dense = self.memory[buffer] = self._engine.host.pool.allocate(buffer.nbytes)

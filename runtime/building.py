@@ -1,7 +1,8 @@
-"""From results to a built workload, planning again where the device turns out to give less than it said."""
+"""From results to a built workload, planning again where the device gives less than it said."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import pyopencl as cl
@@ -34,13 +35,8 @@ def build(
     device = engine.description
     records = Records(device, default_path())
     while True:
-        kernels = plan(
-            results,
-            device,
-            fuse=fuse,
-            size_generic=size_generic,
-            choose=lambda body: records.find(body, device),
-        )  # noqa: B023
+        recorded = functools.partial(records.find, device=device)
+        kernels = plan(results, device, fuse=fuse, size_generic=size_generic, choose=recorded)
         _check_memory(kernels, device)
         with driver_errors(needed_bytes(kernels)):
             if failing := failing_atoms(engine, kernels):
@@ -98,17 +94,17 @@ def _tune(
     untuned = {kernel.body: kernel for kernel in kernels if records.find(kernel.body, device) is None}
     for done, kernel in enumerate(untuned.values()):
         progress("tuning", done, len(untuned))
-        best = tuner.tune(engine, kernel, device, seconds)
-        records.add(kernel.body, best.schedule, best.seconds)
+        if best := tuner.tune(engine, kernel, device, seconds):
+            records.add(kernel.body, best.schedule, best.seconds)
     progress("tuning", len(untuned), len(untuned))
 
 
 def _work_group_limit(workload: Workload) -> int | None:
-    """The least limit that some kernel's work-groups exceed. NVIDIA's driver reports one that it does not keep."""
+    """The least limit that some kernel's work-groups exceed. NVIDIA's driver does not keep to its own."""
     if workload.engine.description.ptx_architecture:
         return None
     size, device = cl.kernel_work_group_info.WORK_GROUP_SIZE, workload.engine.queue.device
-    limits = [
+    limits: list[tuple[Any, int]] = [
         (executable.new_kernel().get_work_group_info(size, device), kernel.code.group_size)
         for kernel, executable in zip(workload.kernels, workload.executables, strict=True)
         if kernel.code.group_size > 1

@@ -3,7 +3,10 @@
 import contextlib
 import hashlib
 import os
+import stat
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -26,16 +29,21 @@ def device_key(device: cl.Device) -> str:
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old contents or the new. The file and its folder are private to the user."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, "draft")
-        draft.touch(0o600)
-        draft.write_bytes(data)
-        draft.replace(path)
+    # A plain file beside the others, so that `trim` also takes what a killed process left.
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix="draft-")
+    try:
+        with os.fdopen(descriptor, "wb") as draft:
+            draft.write(data)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def read(*key: str) -> bytes | None:
     path = _path(key)
     try:
+        if not _is_trusted(path.stat()):
+            return None
         entry = path.read_bytes()
     except OSError:
         return None
@@ -57,10 +65,26 @@ def write(data: bytes, *key: str) -> None:
 def trim(folder: Path) -> None:
     """Delete the entries used longest ago until the rest fit."""
     total = 0
-    for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
-        total += entry.stat().st_size
-        if total > MAX_BYTES and entry.is_file():
-            Path(entry).unlink(missing_ok=True)
+    for status, path in sorted(_entries(folder), key=lambda entry: -entry[0].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _entries(folder: Path) -> Iterator[tuple[os.stat_result, Path]]:
+    """Other processes rename and delete files meanwhile."""
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                yield status, path
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """An entry is machine code, so it counts only if no other user can have written it."""
+    if sys.platform == "win32":
+        return True
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return stat.S_ISREG(status.st_mode) and status.st_uid in (0, os.geteuid()) and not is_shared
 
 
 def _path(key: tuple[str, ...]) -> Path:

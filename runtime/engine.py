@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 
+import numpy as np
 import pyopencl as cl
 
 from dynamic_fusion.fusion.components import Identity
@@ -55,6 +56,9 @@ class Engine:
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def fill(self, memory: cl.Buffer, byte: int) -> None:
+        cl.enqueue_fill_buffer(self.queue, memory, np.array([byte], np.uint8), 0, memory.size)
 
 
 @contextlib.contextmanager

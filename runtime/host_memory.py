@@ -1,4 +1,4 @@
-"""Getting NumPy arrays to the device and back: without a copy where memory is shared, else through pinned memory."""
+"""NumPy arrays to the device and back: with no copy where memory is shared, else through pinned memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
@@ -18,11 +18,10 @@ import pyopencl.tools
 from numpy.typing import NDArray
 
 from dynamic_fusion.fusion import transfers
-from dynamic_fusion.fusion.dtypes import DType, Shape
+from dynamic_fusion.fusion.dtypes import UINT8, DType, Shape
 
 Collect: TypeAlias = Callable[[], NDArray[Any]]
 
-_ALIGNMENT = 128
 _LEAST_PINNED_BYTES = 2**18
 _CHUNK_BYTES = 2**22
 _MAX_PINNED_BYTES = 2**31
@@ -31,7 +30,8 @@ _MAX_PINNED_BYTES = 2**31
 class HostMemory(abc.ABC):
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
-        self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+        # Its buffers are not among what pyopencl's annotations allow for a copy, though they work.
+        self.pool: Any = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
 
     @abc.abstractmethod
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
@@ -49,14 +49,14 @@ class SharedHostMemory(HostMemory):
 
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
         values = transfers.dense(array)
-        is_usable = not self._needs_alignment or values.ctypes.data % _ALIGNMENT == 0
+        is_usable = not self._needs_alignment or values.ctypes.data % transfers.ALIGNMENT == 0
         how = cl.mem_flags.USE_HOST_PTR if is_usable else cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self._queue.context, cl.mem_flags.READ_ONLY | how, hostbuf=values)
 
     def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
         nbytes = math.prod(shape) * dtype.itemsize
-        room = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        array: NDArray[Any] = np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+        room = np.empty(nbytes + transfers.ALIGNMENT, np.uint8)
+        array: NDArray[Any] = np.ndarray(shape, dtype, room, -room.ctypes.data % transfers.ALIGNMENT)
         memory = cl.Buffer(
             self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array
         )
@@ -70,17 +70,18 @@ class SharedHostMemory(HostMemory):
 
 
 class SeparateHostMemory(HostMemory):
-    """A driver copies pageable memory on one thread. Several threads and pinned memory are some times faster."""
+    """A driver copies pageable memory on one thread. Several threads and pinned memory are faster."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         super().__init__(queue)
         self._threads = concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-        self._free: dict[int, list[NDArray[np.uint8]]] = {}
+        self._free: dict[int, list[Any]] = {}
         self._pinned_bytes = 0
         self._lock = threading.Lock()
 
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
-        values, memory = transfers.dense(array).reshape(-1).view(np.uint8), self.pool.allocate(array.nbytes)
+        values = transfers.dense(array).reshape(-1).view(np.uint8)
+        memory = cast("cl.Buffer", self.pool.allocate(array.nbytes))
         if values.size < 2 * _CHUNK_BYTES:
             cl.enqueue_copy(self._queue, memory, values)
             return memory
@@ -96,7 +97,7 @@ class SeparateHostMemory(HostMemory):
 
     def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
         nbytes = math.prod(shape) * dtype.itemsize
-        memory = self.pool.allocate(nbytes)
+        memory = cast("cl.Buffer", self.pool.allocate(nbytes))
 
         def collect() -> NDArray[Any]:
             array: NDArray[Any] = np.ndarray(shape, dtype, self._room(nbytes))
@@ -114,10 +115,10 @@ class SeparateHostMemory(HostMemory):
                 if nbytes < _LEAST_PINNED_BYTES or self._pinned_bytes + size > _MAX_PINNED_BYTES:
                     return np.empty(nbytes, np.uint8)
                 memory = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
-                flags = cl.map_flags.READ | cl.map_flags.WRITE
-                free.append(cl.enqueue_map_buffer(self._queue, memory, flags, 0, (size,), np.uint8)[0])
+                flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
+                free.append(cl.enqueue_map_buffer(self._queue, memory, flags, 0, (size,), UINT8)[0])
                 self._pinned_bytes += size
-            mapped = free.pop()
-        loan = (ctypes.c_uint8 * size).from_buffer(mapped)
+            mapped: Any = free.pop()
+        loan: Any = (ctypes.c_uint8 * size).from_buffer(mapped)
         weakref.finalize(loan, free.append, mapped)
         return np.frombuffer(loan, np.uint8, nbytes)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
 import pyopencl as cl
 
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
 from dynamic_fusion.fusion.components import Buffer, MemoryType
 from dynamic_fusion.runtime.engine import Engine
 from dynamic_fusion.runtime.images import ImageArgument
+from dynamic_fusion.runtime.programs import Executable
 from dynamic_fusion.runtime.scratch import Allocation, Slots
 
 Step: TypeAlias = Callable[[cl.CommandQueue], cl.Event]
-Memory: TypeAlias = Mapping[Buffer, cl.MemoryObjectHolder]
+Memory: TypeAlias = Mapping[Buffer, Any]
 
 
 class Workload:
@@ -30,7 +30,7 @@ class Workload:
         on_build: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
         self.engine, self.kernels, self.slots = engine, kernels, Slots.of(kernels)
-        self.executables = []
+        self.executables: list[Executable] = []
         self._held: dict[Buffer, Allocation] = {}
         for kernel in kernels:
             on_build(len(self.executables), len(kernels))
@@ -57,7 +57,7 @@ class Workload:
             if key not in self._workspaces or key[0] == "faults":
                 self._workspaces[key] = self.engine.allocate(key[1])
                 if workspace.starts_zeroed:
-                    cl.enqueue_fill_buffer(self.engine.queue, self._workspaces[key], np.uint8(0), 0, key[1])
+                    self.engine.fill(self._workspaces[key], 0)
             if key[0] == "faults":
                 self.faults.append((self._workspaces[key], kernel.code.complaints))
             memories.append(self._workspaces[key])
@@ -88,7 +88,8 @@ class Launches:
                     self._open.append((kernel, number, buffer))
                 else:
                     kernel.set_arg(number, workload.memory(buffer))
-            for number, argument in enumerate([*workspaces, *executable.sizes], len(planned.buffers)):
+            trailing: list[Any] = [*workspaces, *executable.sizes]
+            for number, argument in enumerate(trailing, len(planned.buffers)):
                 kernel.set_arg(number, argument)
             sizes = (code.groups * code.group_size,), (code.group_size,)
             self.steps_by_kernel.append([*steps, _launch(kernel, *sizes)])

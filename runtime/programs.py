@@ -1,4 +1,4 @@
-"""Building programs once: per source in memory, per device and driver on disk, and across sizes on request."""
+"""Building programs once: per source in memory, per driver on disk, and across sizes on request."""
 
 from __future__ import annotations
 
@@ -89,7 +89,8 @@ class Programs:
             with contextlib.suppress(cl.Error):
                 return self._from_binary(binary)
         try:
-            program = cl.Program(self._context, source).build(options, [self._device], cache_dir=False)
+            program = cl.Program(self._context, source)
+            program.build(options, [self._device], cache_dir=False)  # type: ignore[arg-type]
             binary = program.binaries[program.devices.index(self._device)]
             if _HOPPER_ONLY in source:
                 # NVIDIA's binary is PTX text: retarget it, and uncover the instructions that need the target.
@@ -103,7 +104,9 @@ class Programs:
         return program
 
     def _from_binary(self, binary: bytes) -> cl.Program:
-        return cl.Program(self._context, [self._device], [binary]).build(devices=[self._device])
+        program = cl.Program(self._context, [self._device], [binary])
+        program.build(devices=[self._device])
+        return program
 
 
 def _varying(seen: list[tuple[int, ...]]) -> list[list[int]]:

@@ -17,6 +17,7 @@ from dynamic_fusion.codegen import heuristics
 from dynamic_fusion.codegen.geometry import is_contiguous
 from dynamic_fusion.codegen.schedule import Schedule
 from dynamic_fusion.fusion.body import Body
+from dynamic_fusion.fusion.components import MatMulKernel
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.errors import FusionError
 from dynamic_fusion.fusion.expr import subexpressions
@@ -39,8 +40,13 @@ def default_path() -> Path:
 def workload_key(body: Body) -> str:
     """What decides a body's best schedule, in words that do not depend on how its source is written."""
     words = ["x".join(map(str, body.space)) or "1"]
-    for product in filter(None, [body.scores and body.scores.product, body.product]):
+    for product in filter(None, [body.scores.product if body.scores else None, body.product]):
         words.append(f"depth {product.depth}")
+        # What won among the few schedules that Settings allow must not be taken for the best of all.
+        if (hints := product.hints).is_explicit or hints.kernel is not MatMulKernel.AUTO:
+            words.append(
+                f"{hints.kernel.value} {hints.m0}x{hints.n0}x{hints.k0}" + " image" * hints.rhs_as_image
+            )
         for operand in (product.lhs, product.rhs):
             loads = [part for part in subexpressions(operand) if part.op == "load"]
             size = sum(load.detail.size for load in loads)
@@ -55,7 +61,8 @@ def workload_key(body: Body) -> str:
 
 
 def as_data(schedule: Schedule) -> dict[str, Any]:
-    fields = attrs.asdict(schedule).items()
+    """Fields at their default are left out, so that records stay valid when a schedule gains a field."""
+    fields = attrs.asdict(schedule, filter=lambda field, value: value != field.default).items()
     return {"kind": type(schedule).__name__} | {
         k: v.value if isinstance(v, enum.Enum) else v for k, v in fields
     }
@@ -65,7 +72,7 @@ class Records:
     """One device's records. A record is used only if it is among the body's valid schedules."""
 
     def __init__(self, device: DeviceDescription, path: Path) -> None:
-        self._path = path
+        self._path = Path(os.path.realpath(path))
         self._name = device.name + f" as {device.target.name}" * device.is_mali
         self._mine: dict[str, Any] = self._read()["devices"].get(self._name, {})
 
@@ -86,18 +93,22 @@ class Records:
             with filelock.FileLock(f"{self._path}.lock"):
                 contents = self._read()
                 contents["devices"].setdefault(self._name, {})[key] = record
-                write_atomically(self._path.resolve(), json.dumps(contents, indent=1).encode())
+                write_atomically(self._path, json.dumps(contents, indent=1).encode())
         except OSError as error:
             raise TuningFileError(f"the tuning file {self._path} cannot be written: {error}") from error
 
     def _read(self) -> dict[str, Any]:
+        # Also where its folder is out of reach: that must not stop a user who never tuned.
+        if not os.path.exists(self._path):  # noqa: PTH110
+            return {"version": FORMAT_VERSION, "devices": {}}
         advice = "repair it, or move it away to start afresh"
         try:
             contents: dict[str, Any] = json.loads(self._path.read_bytes())
             version = contents["version"]
             if version != FORMAT_VERSION:
                 raise TuningFileError(
-                    f"the tuning file {self._path} has format {version!r}, and this release reads {FORMAT_VERSION}; upgrade"
+                    f"the tuning file {self._path} has format {version!r}, "
+                    f"and this release reads {FORMAT_VERSION}; upgrade"
                 )
             if not all(
                 isinstance(r["schedule"], dict)
@@ -107,8 +118,6 @@ class Records:
                 raise TuningFileError(
                     f"the tuning file {self._path} holds a record without a schedule; {advice}"
                 )
-        except (FileNotFoundError, NotADirectoryError):
-            return {"version": FORMAT_VERSION, "devices": {}}
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise TuningFileError(
                 f"the tuning file {self._path} cannot be read ({error!r}); {advice}"

@@ -36,8 +36,13 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], notes: Sequ
         *columns, box=box.SIMPLE_HEAD, caption=Text("\n".join(notes)), caption_justify="left", show_edge=False
     )
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(_printable(str(cell))) for cell in row))
     return table
+
+
+def _printable(text: str) -> str:
+    """Users name their own operators, and a control character would act on the terminal."""
+    return text if text.isprintable() else repr(text)
 
 
 def _operators(kernel: Kernel) -> str:
@@ -59,9 +64,8 @@ class Explanation(_Report):
             (number, _operators(kernel), kernel.schedule, decimal(kernel.bytes_saved), kernel.reason)
             for number, kernel in enumerate(self.kernels)
         )
-        notes = [
-            f"{len(self.kernels)} kernel(s) on {self.device}; peak auxiliary memory {decimal(self.auxiliary_bytes)}"
-        ]
+        peak = decimal(self.auxiliary_bytes)
+        notes = [f"{len(self.kernels)} kernel(s) on {self.device}; peak auxiliary memory {peak}"]
         notes += [
             f"{atom} failed its trial on this device and driver, and is not used"
             for atom in self.refused_atoms

@@ -61,7 +61,7 @@ class Scratch:
         self._lock = threading.Lock()
 
     def lease(self, sizes: Sequence[int]) -> list[Allocation]:
-        """A slot that is too small is replaced by one at least twice its size, so the old ones add up to little."""
+        """A slot that is too small gives way to one twice its size or more, so old ones add up to little."""
         leased = []
         with self._lock:
             for number, size in enumerate(sizes):

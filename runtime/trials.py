@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
+from dynamic_fusion.codegen.atoms import ATOMS
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
 from dynamic_fusion.codegen.schedule import GroupTileSchedule, RegisterTileSchedule, Schedule
-from dynamic_fusion.codegen.atoms import ATOMS
 from dynamic_fusion.fusion import views
 from dynamic_fusion.fusion.components import Buffer, Contract, MatMulKernel, MemoryType, source
 from dynamic_fusion.fusion.dtypes import FLOAT32, INT32, DType
@@ -16,7 +16,9 @@ from dynamic_fusion.runtime import cache
 from dynamic_fusion.runtime.engine import Engine
 from dynamic_fusion.runtime.launches import Launches, Workload
 
-_ROWS, _COLUMNS, _DEPTH = 136, 144, 656
+# Rows, columns and depth: several tiles each way, the last ones ragged.
+_GROUP_TILE_SIZES = 136, 144, 656
+_REGISTER_TILE_SIZES = 19, 21, 48
 
 
 def failing_atoms(engine: Engine, kernels: Sequence[Kernel]) -> set[str]:
@@ -26,12 +28,13 @@ def failing_atoms(engine: Engine, kernels: Sequence[Kernel]) -> set[str]:
 
 def atom_works(engine: Engine, atom: str, lhs: DType, rhs: DType) -> bool:
     if (atom, lhs, rhs) not in engine.checked_atoms:
+        rows, columns, depth = _GROUP_TILE_SIZES if atom in ATOMS else _REGISTER_TILE_SIZES
         buffers = [
             Buffer(shape, dtype, MemoryType.USER)
             for shape, dtype in (
-                ((_ROWS, _DEPTH), lhs),
-                ((_COLUMNS, _DEPTH), rhs),
-                ((_ROWS, _COLUMNS), FLOAT32 if lhs.kind == "f" else INT32),
+                ((rows, depth), lhs),
+                ((columns, depth), rhs),
+                ((rows, columns), FLOAT32 if lhs.kind == "f" else INT32),
             )
         ]
         product = Contract(

@@ -53,7 +53,7 @@ class Bench:
         self._expected: list[NDArray[np.generic]] | None = None
 
     def trials(self, schedules: Iterable[Schedule]) -> Iterator[Trial | None]:
-        """None for a schedule that fails, or whose answer differs from the first one's."""
+        """None for a schedule that fails, or whose answer differs from that of the first that ran."""
         for schedule in schedules:
             code = generate(self._kernel.name, self._kernel.body, schedule, self._device, False)
             kernel = attrs.evolve(self._kernel, schedule=schedule, code=code)
@@ -63,17 +63,13 @@ class Bench:
                 is_right = not failing_atoms(self._engine, [kernel]) and self._is_right(launches)
                 yield Trial(schedule, launches, kernel_seconds(launches, 3)[0]) if is_right else None
             except (DeviceError, cl.Error):
-                if self._expected is None:
-                    raise
                 yield None
 
     def _is_right(self, launches: Launches) -> bool:
-        queue, results = (
-            self._engine.queue,
-            [np.empty(buffer.shape, buffer.dtype) for buffer in self._written],
-        )
+        queue = self._engine.queue
+        results = [np.empty(buffer.shape, buffer.dtype) for buffer in self._written]
         for buffer in self._written:
-            cl.enqueue_fill_buffer(queue, self._memory[buffer], np.uint8(0xFF), 0, buffer.nbytes)
+            self._engine.fill(self._memory[buffer], 0xFF)
         launches.enqueue(queue)
         for buffer, result in zip(self._written, results, strict=True):
             cl.enqueue_copy(queue, result, self._memory[buffer])
@@ -81,16 +77,18 @@ class Bench:
         return all(map(_agree, results, self._expected))
 
 
-def tune(engine: Engine, kernel: Kernel, device: DeviceDescription, seconds: float) -> Trial:
-    """The best of the schedules that there is time to try, in the heuristic's order."""
+def tune(engine: Engine, kernel: Kernel, device: DeviceDescription, seconds: float) -> Trial | None:
+    """The best of the schedules that there is time to try, in the heuristic's order, if any of them runs."""
     deadline = time.monotonic() + seconds
     trials: list[Trial] = []
-    for trial in Bench(engine, kernel, device).trials(
-        dict.fromkeys(heuristics.candidates(kernel.body, device))
-    ):
+    # Named, because it owns the memory that the finalists still run on.
+    bench = Bench(engine, kernel, device)
+    for trial in bench.trials(dict.fromkeys(heuristics.candidates(kernel.body, device))):
         trials += [trial] if trial else []
         if time.monotonic() > deadline:
             break
+    if not trials:
+        return None
     default, *others = trials
     finalists = [default, *sorted(others, key=lambda trial: trial.seconds)[:_FINALISTS]]
     # Taking turns exposes all to the same drift of clocks and caches.
@@ -111,7 +109,7 @@ def _random(buffer: Buffer) -> NDArray[np.generic]:
 
 
 def _agree(found: NDArray[np.generic], expected: NDArray[np.generic]) -> bool:
-    """Schedules sum in different orders, so floats agree to rounding, and codes made from them to one step."""
+    """Schedules sum in different orders, so floats agree to rounding, and a few codes may differ."""
     if found.tobytes() == expected.tobytes():
         return True
     if expected.dtype.kind != "f":

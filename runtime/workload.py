@@ -43,7 +43,7 @@ class Outputs(dict[Any, Any]):
         return super().__contains__(key) or any(key is not None and tensor.name == key for tensor in self)
 
     def get(self, key: object, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 class ClWorkloadRuntime:
@@ -51,7 +51,7 @@ class ClWorkloadRuntime:
 
     `fuse=False` keeps operators apart. `tune` searches each kernel's schedules, for that many seconds if
     it is a number, and records the winners for every later runtime. `size_generic` builds programs that
-    sketches of other sizes can reuse. `progress(stage, done, total)` is called as kernels are tuned and built.
+    sketches of other sizes can reuse. `progress(stage, done, total)` follows tuning and building.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class ClWorkloadRuntime:
                 with self._engine.lock:
                     self._launches.point_at(binding.memory)
                     for memory, _ in faults:
-                        cl.enqueue_fill_buffer(queue, memory, np.uint8(0), 0, memory.size)
+                        self._engine.fill(memory, 0)
                     for step in (*binding.before, *self._launches.steps, *binding.after):
                         event = step(queue)
                     for (memory, _), flagged in zip(faults, flags, strict=True):
@@ -124,7 +124,7 @@ class ClWorkloadRuntime:
             binding = Binding(self._engine, self._signature, self._signature.check(tensors, on_device=True))
             launches = Launches(self._workload)
             launches.point_at(binding.memory)
-        *leading, last = (*binding.before, *launches.steps, *binding.after)
+        *leading, last = binding.before + launches.steps + binding.after
         queue, lock, needed_bytes = self._engine.queue, self._engine.lock, self._needed_bytes
 
         def call(wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
