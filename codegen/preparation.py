@@ -6,7 +6,7 @@ import attrs
 
 from dynamic_fusion.codegen.heuristics import mali
 from dynamic_fusion.codegen.heuristics.register_tiles import cpu_panel_width
-from dynamic_fusion.fusion import views
+from dynamic_fusion.fusion import expr, views
 from dynamic_fusion.fusion.components import (
     Component,
     Contract,
@@ -25,6 +25,7 @@ from dynamic_fusion.fusion.packing import ReshapedRhs
 
 _LEAST_SPLIT_ELEMENTS = 2**17
 """Below this much for one work-group, a second launch costs more than the idle compute units do."""
+_LEAST_STREAMED_ELEMENTS = 2**16
 _LONGEST_SUM = 2**16
 
 
@@ -33,7 +34,8 @@ def prepare(results: Results, device: DeviceDescription) -> Results:
         if isinstance(component, Reduce):
             return _split_rows(component, device)
         if isinstance(component, Contract):
-            return _split_depth(component, device) or _laid_out(component, device)
+            replaced = _as_row_sums(component, device) or _split_depth(component, device)
+            return replaced or _laid_out(component, device)
         return component
 
     return rewrite(results, replace)
@@ -67,6 +69,26 @@ def _split_rows(reduction: Reduce, device: DeviceDescription) -> Component:
     return views.reshape(reduce(partial, reduction.fold, [first]), reduction.shape)
 
 
+def _as_row_sums(product: Contract, device: DeviceDescription) -> Component | None:
+    """A matrix times a vector only streams the matrix, which a reduction does better than any tile."""
+    lhs, rhs = product.inputs[:2]
+    is_default = product.hints.kernel is MatMulKernel.AUTO and not product.hints.is_explicit
+    is_streamed = 1 in product.shape[-2:] and product.size * product.depth >= _LEAST_STREAMED_ELEMENTS
+    if not (device.tiles_in_local_memory and is_default and is_streamed) or len(product.inputs) > 2:
+        return None
+    rhs = views.swap_last_axes(rhs)
+    if _is_weights(rhs) and views.offset_in_viewed(rhs).stride(axes_of(rhs.shape)[-1]) != 1:
+        rhs = pinned(rhs)
+    exact = computed_as(product.dtype)
+    terms = views.elementwise(lambda left, right: expr.cast(left, exact) * expr.cast(right, exact), lhs, rhs)
+    sums = reduce(terms, Fold.SUM, [len(terms.shape) - 1])
+    return _as_result(_split_rows(sums, device) if isinstance(sums, Reduce) else sums, product)
+
+
+def _as_result(sums: Component, product: Contract) -> Component:
+    return views.elementwise(lambda value: value, views.reshape(sums, product.shape), dtype=product.dtype)
+
+
 def _split_depth(product: Contract, device: DeviceDescription) -> Component | None:
     """A small result of a long sum becomes a batch of shorter sums. NVIDIA's tiles split unaided."""
     *batch, rows, columns = product.shape
@@ -86,8 +108,7 @@ def _split_depth(product: Contract, device: DeviceDescription) -> Component | No
     rhs = views.blocks(product.inputs[1], -2, length)
     shape = (*lhs.shape[:-1], columns)
     parts = attrs.evolve(product, shape=shape, dtype=computed_as(product.dtype), inputs=(lhs, rhs))
-    total = views.reshape(reduce(_laid_out(parts, device), Fold.SUM, [rank]), product.shape)
-    return views.elementwise(lambda value: value, total, dtype=product.dtype)
+    return _as_result(reduce(_laid_out(parts, device), Fold.SUM, [rank]), product)
 
 
 def _laid_out(product: Contract, device: DeviceDescription) -> Contract:

@@ -1,7 +1,5 @@
 """Every atom that the device offers, crossed with transpositions, ragged sizes and epilogues."""
 
-import itertools
-
 import attrs
 import numpy as np
 import pytest
@@ -10,8 +8,8 @@ import dynamic_fusion as df
 from dynamic_fusion.codegen.atoms import ATOMS
 from tests.support import references
 from tests.support.cases import Cases
+from tests.support.products import TRANSPOSITIONS, product
 
-TRANSPOSITIONS = list(itertools.product([False, True], repeat=2))
 TYPES = {
     "fma": ["float32", "float16", "int8"],
     "mma": ["float16", "int8"],
@@ -31,11 +29,6 @@ def cases_on(context, atom, dtype):
     return Cases(df.GpuWorkloadContext(context.queue, description=device))
 
 
-def product(cases, a, b, adj_lhs=False, adj_rhs=False):
-    lhs, rhs = (np.ascontiguousarray(x.swapaxes(-1, -2)) if adj else x for x, adj in ((a, adj_lhs), (b, adj_rhs)))
-    return cases.op(df.GpuMatMul, lhs, rhs, adj_lhs=adj_lhs, adj_rhs=adj_rhs)
-
-
 def atoms_of(runtime):
     return {kernel.atom for kernel in runtime.kernels if kernel.body.product}
 
@@ -47,7 +40,9 @@ def test_ragged_and_unaligned_sizes(context, atom, dtype, adj_lhs, adj_rhs):
     shapes = [(2, 130, 293, 237), (3, 200, 176, 400), (40, 500, 92, 68), (1, 48, 40, 2064)]
     for batch, m, n, k in shapes[: 1 if context.description.is_cpu else None]:
         a, b = cases.random((batch, m, k), dtype), cases.random((batch, k, n), dtype)
-        cases.expect(product(cases, a, b, adj_lhs, adj_rhs), references.wide(a) @ references.wide(b), atol=1e-4)
+        cases.expect(
+            product(cases, a, b, adj_lhs, adj_rhs), references.wide(a) @ references.wide(b), atol=1e-4
+        )
     assert atom in atoms_of(cases.check())
 
 
@@ -111,8 +106,12 @@ def test_infinities_and_nan_come_out_as_in_numpy(context, atom, dtype):
     assert atoms_of(cases.check()) == {atom}
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth", "width"), [(128, 256, 64, 64), (77, 131, 40, 24), (200, 70, 128, 96)])
-@pytest.mark.parametrize(("atom", "dtype"), [("fma", "float32"), ("dmma", "float32"), ("mma", "float16"), ("wgmma", "float16")])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width"), [(128, 256, 64, 64), (77, 131, 40, 24), (200, 70, 128, 96)]
+)
+@pytest.mark.parametrize(
+    ("atom", "dtype"), [("fma", "float32"), ("dmma", "float32"), ("mma", "float16"), ("wgmma", "float16")]
+)
 def test_attention(context, atom, dtype, queries, keys, depth, width):
     cases = cases_on(context, atom, dtype)
     q, k, v = (cases.random((3, *shape), dtype) for shape in [(queries, depth), (depth, keys), (keys, width)])
@@ -121,6 +120,20 @@ def test_attention(context, atom, dtype, queries, keys, depth, width):
     scores = cases.op(df.GpuAdd, cases.op(df.GpuMul, product(cases, q, k, adj_rhs=depth != 40), 0.25), mask)
     expected = references.softmax(references.wide(q) @ references.wide(k) * 0.25 + mask) @ references.wide(v)
     # Matrix units take the weights rounded to float16.
-    cases.expect(cases.op(df.GpuMatMul, cases.op(df.GpuSoftmax, scores), v), expected, atol=1e-6 if dtype == "float32" else 3e-4)
+    cases.expect(
+        cases.op(df.GpuMatMul, cases.op(df.GpuSoftmax, scores), v),
+        expected,
+        atol=1e-6 if dtype == "float32" else 3e-4,
+    )
     runtime = cases.check()
     assert (len(runtime.kernels), atoms_of(runtime)) == (1, {atom})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_matrix_times_a_vector_is_streamed(context, dtype):
+    cases = cases_on(context, "fma", dtype)
+    matrix, row, column = (cases.random(shape, dtype) for shape in [(300, 260), (1, 300), (260, 1)])
+    wide = references.wide(matrix)
+    cases.expect(cases.op(df.GpuMatMul, row, cases.context.create_constant(matrix)), row @ wide, atol=1e-5)
+    cases.expect(cases.op(df.GpuMatMul, matrix, column), wide @ column, atol=1e-5)
+    assert [kernel.body.product for kernel in cases.check().kernels] == [None, None]
