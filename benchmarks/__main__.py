@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from benchmarks.contenders import PEERS
-from benchmarks.isolation import WorkerError, Workers, no_tuning_records
+from benchmarks.isolation import Worker, WorkerError, no_tuning_records
 from benchmarks.run import Run
 from benchmarks.suites import suites
 
@@ -72,7 +72,7 @@ def main() -> int | str:
         for suite, own in selection.items()
     }
     try:
-        with no_tuning_records(), Workers(1, options.limit) as worker:
+        with no_tuning_records(), Worker(options.limit) as worker:
             run = Run(worker, peers, options.match, options.seed)
             run.warm_up(2 * options.limit)
             rows = run.tables(options.json)

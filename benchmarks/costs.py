@@ -19,7 +19,7 @@ import dynamic_fusion as df
 from benchmarks import graphs, measure
 from benchmarks.case import Case
 from benchmarks.contenders import ours
-from benchmarks.isolation import WorkerError, Workers, no_tuning_records, spare_cores
+from benchmarks.isolation import Worker, WorkerError, no_tuning_records, spare_cores
 from benchmarks.report import say
 from benchmarks.suites import suites
 from benchmarks.workload import Input, Workload
@@ -64,7 +64,7 @@ def _costs(workload: Workload, builds: tuple[str | None, ...]) -> dict[str, floa
     with tempfile.TemporaryDirectory() as caches:
         try:
             for build in builds:
-                with Workers(1, _LIMIT_SECONDS) as process:
+                with Worker(_LIMIT_SECONDS) as process:
                     costs |= process.call(_first_answer, workload, caches, build)
         except WorkerError as error:
             say(f"! {workload.label}: {error}")
@@ -91,7 +91,7 @@ def main() -> int | str:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
     try:
-        with Workers(1, _LIMIT_SECONDS) as process:
+        with Worker(_LIMIT_SECONDS) as process:
             device, on_gpu = process.call(measure.describe_device)
     except WorkerError as error:
         return str(error)

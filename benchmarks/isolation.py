@@ -3,10 +3,11 @@
 import contextlib
 import multiprocessing
 import os
+import queue
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,16 +35,15 @@ def _guarded(task: Callable[..., _T], *arguments: Any) -> _T:
         raise WorkerError(text, traceback.format_exc()) from None
 
 
-class Workers:
-    """`count` processes, started when needed and killed on leaving the `with` block."""
+class Worker:
+    """One process, started when needed and killed on leaving the `with` block."""
 
-    def __init__(self, count: int, limit_seconds: float) -> None:
-        self._count = count
+    def __init__(self, limit_seconds: float) -> None:
         self._limit_seconds = limit_seconds
         self._start()
 
     def _start(self) -> None:
-        self._executor = ProcessPoolExecutor(self._count, _SPAWN)
+        self._executor = ProcessPoolExecutor(1, _SPAWN)
 
     def _kill(self) -> None:
         for process in list(self._executor._processes.values()):
@@ -54,7 +54,7 @@ class Workers:
         self._kill()
         self._start()
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -70,13 +70,32 @@ class Workers:
                 f"no answer in {self._limit_seconds:g} s" if hung else "the process died"
             ) from None
 
-    def start(self, task: Callable[..., object], *arguments: Any) -> Future[object]:
-        """Starts a task whose result or failure does not matter."""
+
+@contextlib.contextmanager
+def side_by_side(count: int, limit_seconds: float) -> Iterator[Callable[..., Future[bool]]]:
+    """Gives `start(task, *arguments)`, whose future tells whether the task succeeded.
+
+    Not one pool of processes: a crash would end it, and a faulted driver would fail task after task.
+    """
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+
+    def attempt(task: Callable[..., object], *arguments: Any) -> bool:
+        worker = idle.get()
         try:
-            return self._executor.submit(_guarded, task, *arguments)
-        except BrokenProcessPool:
-            self.restart()
-            return self.start(task, *arguments)
+            worker.call(task, *arguments)
+        except WorkerError:
+            worker.restart()
+            return False
+        finally:
+            idle.put(worker)
+        return True
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            idle.put(stack.enter_context(Worker(limit_seconds)))
+        threads = ThreadPoolExecutor(count)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        yield lambda *call: threads.submit(attempt, *call)
 
 
 @contextlib.contextmanager

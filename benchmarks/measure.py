@@ -1,5 +1,6 @@
 """What the worker processes do: everything that touches a device or a peer."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 
@@ -50,7 +51,8 @@ def cublas_rates() -> dict[str, tuple[float, str]]:
 
 def build(workload: AnyWorkload, contender: str, on_gpu: bool) -> None:
     """Prepare a contender only to fill its cache. Some build at their first call."""
-    CONTENDERS[contender].load(workload, ahead=True)(_case(workload, on_gpu)).batch(1)
+    with contextlib.suppress(UnsupportedError):
+        CONTENDERS[contender].load(workload, ahead=True)(_case(workload, on_gpu)).batch(1)
 
 
 def work(workload: AnyWorkload, on_gpu: bool) -> tuple[float, float]:

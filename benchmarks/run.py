@@ -3,25 +3,25 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
 from pathlib import Path
 
 from benchmarks import ceilings, measure, models
 from benchmarks.contenders import CONTENDERS, PEERS
-from benchmarks.isolation import WorkerError, Workers, spare_cores
+from benchmarks.isolation import Worker, WorkerError, side_by_side, spare_cores
 from benchmarks.report import Report, say
 from benchmarks.results import Cell, Row
 from benchmarks.suites import suites
-from benchmarks.workload import AnyWorkload, ModelWorkload
+from benchmarks.workload import AnyWorkload, ModelWorkload, Workload
 
-_SLOWEST_BUILDS = ("beam", "tuned", "compile")
+_BUILD_SECONDS = {"beam": 60, "tuned": 15, "compile": 5}
+"""Roughly, so that the slowest start first."""
 
 
 class Run:
     """Directs one worker through the suites in `peers`, each with its own. This process touches no driver."""
 
     def __init__(
-        self, worker: Workers, peers: Mapping[str, Sequence[str]], match: re.Pattern[str], seed: int
+        self, worker: Worker, peers: Mapping[str, Sequence[str]], match: re.Pattern[str], seed: int
     ) -> None:
         self._worker, self._peers, self._seed, self._suites = worker, peers, seed, suites(seed)
         self._device, self._on_gpu = worker.call(measure.describe_device)
@@ -30,7 +30,7 @@ class Run:
             for suite in peers
         }
         self._missing: set[str] = set()
-        self._still_searching: list[tuple[AnyWorkload, str]] = []
+        self._failed_searches: list[tuple[AnyWorkload, str]] = []
         say(self._device)
         if "fresh" in peers:
             say(f"--seed {seed} repeats the fresh shapes.")
@@ -71,35 +71,25 @@ class Run:
                 w for w in workloads if not (isinstance(w, ModelWorkload) and w.model in failures)
             ]
 
-    def _builds(self, *, of_models: bool) -> list[tuple[AnyWorkload, str]]:
+    def _builds(self, kind: type[AnyWorkload]) -> list[tuple[AnyWorkload, str]]:
         builds = [
-            (workload, name)
-            for workload, name in self._cells()
-            if CONTENDERS[name].caches_builds and isinstance(workload, ModelWorkload) == of_models
+            (w, name) for w, name in self._cells() if CONTENDERS[name].caches_builds and isinstance(w, kind)
         ]
-        return [b for name in _SLOWEST_BUILDS for b in builds if b[1] == name] + [
-            b for b in builds if b[1] not in _SLOWEST_BUILDS
-        ]
+        return sorted(builds, key=lambda build: -_BUILD_SECONDS.get(build[1], 1))
 
     def warm_up(self, limit_seconds: float) -> None:
         """Exports the models and imports the peers, while spare cores fill the caches of slow builds."""
-        began = time.monotonic()
+        began, started = time.monotonic(), []
         count = min(spare_cores(), sum(CONTENDERS[name].caches_builds for _, name in self._cells()) - 1)
-        with Workers(max(count, 1), limit_seconds) as builders:
-
-            def start(*, of_models: bool) -> list[tuple[tuple[AnyWorkload, str], Future[object]]]:
-                builds = self._builds(of_models=of_models) if count > 1 else []
-                return [(build, builders.start(measure.build, *build, self._on_gpu)) for build in builds]
-
-            started = start(of_models=False)
-            self._export_models()
-            started += start(of_models=True)
-            self._load_peers()
-            late = wait([future for _, future in started], limit_seconds).not_done
-            self._still_searching = [
-                b for b, future in started if future in late and CONTENDERS[b[1]].searches
-            ]
-        say(f"{len(started) - len(late)} of {len(started)} builds ahead ({time.monotonic() - began:.0f} s)")
+        with side_by_side(max(count, 1), limit_seconds) as start:
+            for kind, meanwhile in ((Workload, self._export_models), (ModelWorkload, self._load_peers)):
+                if count > 1:
+                    started += [(b, start(measure.build, *b, self._on_gpu)) for b in self._builds(kind)]
+                meanwhile()
+            failed = [build for build, future in started if not future.result()]
+        self._failed_searches = [build for build in failed if CONTENDERS[build[1]].searches]
+        if started:
+            say(f"{len(started)} builds made ahead in {time.monotonic() - began:.0f} s; {len(failed)} failed")
 
     def _ceilings(self) -> ceilings.Ceilings:
         found = self._worker.call(ceilings.portable_ceilings, self._on_gpu)
@@ -120,8 +110,8 @@ class Run:
 
     def _measure(self, workload: AnyWorkload, contenders: list[str]) -> dict[str, Cell]:
         first, *others = contenders
-        if (workload, first) in self._still_searching:
-            return {first: Cell("failed", message="its search did not end in twice the --limit")}
+        if (workload, first) in self._failed_searches:
+            return {first: Cell("failed", message="its search failed, or outlasted twice the --limit")}
         try:
             return self._worker.call(measure.cells, workload, contenders, self._on_gpu)
         except WorkerError as error:
