@@ -96,14 +96,14 @@ def main() -> int | str:
     except WorkerError as error:
         return str(error)
     imports = _import_seconds()
-    say(f"{device}\n\n`import dynamic_fusion` takes {imports:.2f} s.\n")
+    say(f"{device}\n\n`import dynamic_fusion` takes {imports:.2f} s.")
 
     chains = [
         Workload(f"chain of {n:,}", partial(graphs.increments, count=n), [Input((64,))]) for n in _CHAINS
     ]
     jobs = [(w, _COLUMNS[2:4]) for w in _workloads(options.suite, on_gpu)] + [(w, (None,)) for w in chains]
     rows = {}
-    say(f"| Workload | {' | '.join(_COLUMNS)} |\n|---|{'--:|' * len(_COLUMNS)}")
+    say(f"\n| Workload | {' | '.join(_COLUMNS)} |\n|---|{'--:|' * len(_COLUMNS)}")
     with no_tuning_records(), ThreadPoolExecutor(max(1, spare_cores())) as threads:
         for workload, future in [(w, threads.submit(_costs, w, builds)) for w, builds in jobs]:
             costs = rows[workload.label] = future.result()
