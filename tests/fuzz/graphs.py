@@ -1,5 +1,6 @@
 """A sketch that grows at random, with the reference of every tensor beside it."""
 
+import itertools
 import math
 import random
 from typing import NamedTuple
@@ -12,38 +13,9 @@ from tests.fuzz.bounds import ROUNDING, Ball
 from tests.support import references
 from tests.support.cases import ALL_TYPES
 
-MAX_ELEMENTS = 60_000
-_EXTENTS = [
-    1,
-    1,
-    2,
-    2,
-    3,
-    3,
-    4,
-    4,
-    5,
-    6,
-    7,
-    8,
-    8,
-    9,
-    12,
-    15,
-    16,
-    17,
-    24,
-    31,
-    32,
-    33,
-    48,
-    64,
-    65,
-    100,
-    128,
-    130,
-    259,
-]
+MAX_ELEMENTS = 400_000
+_EXTENTS = [1, 2, 3, 4, 8, *range(1, 10), 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65]
+_EXTENTS += [100, 128, 130, 259, 512, 1031, 4100]
 
 
 class Node(NamedTuple):
@@ -65,6 +37,11 @@ def seeded(seed):
     """One draw for each choice whatever its range, so that other sizes lead to much the same graph."""
     source = random.Random(seed)
     return lambda count: int(source.random() * count)
+
+
+def _broadcast_together(first, second):
+    pairs = list(itertools.zip_longest(first[::-1], second[::-1], fillvalue=1))
+    return all(a == b or 1 in (a, b) for a, b in pairs) and math.prod(map(max, pairs)) <= MAX_ELEMENTS
 
 
 def real_values(array, quantization):
@@ -91,9 +68,12 @@ class Choices:
 
     def shape(self, rank=None):
         rank = self.pick([2, 2, 2, 3, 3, 3, 4, 4, 1, 1, 0, 5, 8]) if rank is None else rank
-        extents = []
+        extents, most = [], 150_000 if self.one_in(6) else 6000
         for _ in range(rank):
-            extents.append(self.extent(max(1, 6000 // math.prod(extents) if rank < 5 else 3)))
+            room = max(1, most // math.prod(extents) if rank < 5 else 3)
+            # Equal extents let a tensor meet its own transpose, and hide a mix-up of axes from the checks.
+            repeats = extents and extents[-1] <= room and self.one_in(4)
+            extents.append(extents[-1] if repeats else self.extent(room))
         return tuple(self.shuffled(extents))
 
     def shuffled(self, items):
@@ -147,8 +127,9 @@ class Graph(Choices):
 
     def partner(self, shape, dtype, *, broadcasts=True):
         """An operand of this shape and type, or now and then a wrong one."""
-        known = [node for node in self.nodes if node.shape == tuple(shape) and node.dtype == dtype]
-        if known and self.one_in(2):
+        fits = _broadcast_together if broadcasts else tuple.__eq__
+        known = [node for node in self.nodes if fits(node.shape, tuple(shape)) and node.dtype == dtype]
+        if known and not self.one_in(3):
             return self.pick(known)
         if broadcasts and self.one_in(2):
             shape = [1 if self.one_in(3) else extent for extent in shape[self.below(len(shape) + 1) :]]

@@ -39,10 +39,13 @@ _WEIGHTS = {
 _MOVES = [move for move, weight in _WEIGHTS.items() for _ in range(weight)]
 
 
-def random_graph(context, below, *, most_moves=7, growth=0):
+def random_graph(context, below, *, most_moves=10, growth=0):
     graph = Graph(context, below, growth)
+    # A few kinds of move, repeated, meet each other in more ways than all kinds do.
+    few = [elementwise_moves.arithmetic, *(graph.pick(_MOVES) for _ in range(3))]
+    moves = _MOVES if graph.one_in(3) else few
     for _ in range(2 + graph.below(most_moves - 1)):
-        graph.pick(_MOVES)(graph)
+        graph.pick(moves)(graph)
     graph.finish()
     return graph
 

@@ -7,6 +7,7 @@ import numpy as np
 import dynamic_fusion as df
 from tests.fuzz import bounds, elementwise_moves
 from tests.fuzz.bounds import FUNCTION, ROUNDING, Ball
+from tests.fuzz.graphs import MAX_ELEMENTS
 from tests.support import references
 from tests.support.geometry import window_attributes
 
@@ -53,7 +54,9 @@ def matmul(graph):
     depth = first.shape[-1 if (adj_rhs if is_rhs else not adj_lhs) else -2]
     batch = [1 if graph.one_in(4) else n for n in first.shape[:-2]] * graph.below(2)
     depth_is_last = not adj_lhs if is_rhs else adj_rhs
-    matrix = [graph.extent(), depth][:: 1 if depth_is_last else -1]
+    matrix = [graph.extent(max(1, min(600, MAX_ELEMENTS * depth // first.ball.value.size))), depth][
+        :: 1 if depth_is_last else -1
+    ]
     other = _other_factor(graph, first, [depth] if graph.one_in(15) else batch + matrix)
     lhs, rhs = (other, first) if is_rhs else (first, other)
     return _multiply(graph, lhs, rhs, adj_lhs, adj_rhs, _settings(graph))
@@ -82,7 +85,8 @@ def reshaped_matmul(graph):
 def attention(graph):
     queries = graph.operand("f", [3, 3, 4, 2])
     *batch, _, width = queries.shape
-    keys = graph.partner((*batch, graph.extent(130), width), queries.dtype, broadcasts=False)
+    most = max(1, min(300, MAX_ELEMENTS * width // queries.ball.value.size))
+    keys = graph.partner((*batch, graph.extent(most), width), queries.dtype, broadcasts=False)
     scores = _multiply(graph, queries, keys, adj_rhs=True)
     for operator in [df.GpuMul, df.GpuAdd][: graph.below(3)]:
         scores = scores and elementwise_moves.arithmetic(graph, operator, scores)
@@ -173,7 +177,7 @@ def reduction(graph):
     source, operation = graph.operand(ranks=range(1, 9)), graph.pick(df.ReductionOperation)
     rank, name = len(source.shape), operation.name
     axes = tuple(sorted({rank - 1 - graph.below(rank) for _ in range(1 + graph.below(2))}))
-    keeps, last = graph.one_in(2), name.startswith("ARG") and graph.one_in(2)
+    keeps, last = not graph.one_in(3), name.startswith("ARG") and graph.one_in(2)
 
     def folded(x):
         if name.startswith("ARG"):

@@ -8,6 +8,8 @@ import functools
 import pytest
 
 from dynamic_fusion import ClWorkloadRuntime, GpuWorkloadContext
+from dynamic_fusion.codegen.heuristics import candidates
+from dynamic_fusion.runtime.records import Records
 from tests.fuzz.graphs import Choices, seeded
 from tests.fuzz.growing import random_graph, runnable_descriptions
 from tests.support.guards import run_guarded
@@ -29,10 +31,15 @@ def check(graph, **options):
     graph.check(run_guarded(runtime, graph.feeds))
 
 
-def test_a_random_graph_matches_numpy(context, context_for, seed):
+def test_a_random_graph_matches_numpy(context, context_for, monkeypatch, seed):
     choices, descriptions = Choices(seeded(f"device {seed}")), runnable_descriptions(context.description)
     name = choices.pick(["own"] * 6 + list(descriptions))
     size_generic = choices.one_in(4)
+    if choices.one_in(3):
+        # Larger tensors, or a tuner, may bring up any candidate.
+        monkeypatch.setattr(
+            Records, "find", lambda _, body, device: choices.pick(list(candidates(body, device)))
+        )
     print("planned for:", name)
     graph = random_graph(context_for(descriptions[name]), seeded(seed))
     check(graph, size_generic=size_generic)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import dynamic_fusion
 from dynamic_fusion import GpuWorkloadContext, MemoryType
+from dynamic_fusion.codegen.heuristics import candidates
 from dynamic_fusion.codegen.plan import plan
 from tests.fuzz.graphs import seeded
 from tests.fuzz.growing import random_graph, runnable_descriptions
@@ -22,7 +23,8 @@ DESCRIPTIONS = runnable_descriptions(CPU) | {
 
 def check_plan(graph, **options):
     device = graph.context.description
-    kernels = plan(graph.sketch.results, device, **options)
+    choose = (lambda body: graph.pick(list(candidates(body, device)))) if graph.one_in(3) else lambda _: None
+    kernels = plan(graph.sketch.results, device, choose=choose, **options)
     ready = {tensor.buffer for tensor in graph.sketch.inputs}
     for kernel in kernels:
         assert kernel.code.groups >= 1
