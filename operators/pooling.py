@@ -93,6 +93,14 @@ def _window_count(slide: Slide, attributes: Pool2dAttributes) -> int:
         f"pad is {attributes.pad}, so a window lies wholly in the padding; "
         f"along the {slide.name} it must be less than the window's span of {slide.span}",
     )
+    # Starts repeat modulo the dilation, so one more window than the image has cells shows them all.
+    starts = range(-slide.before, 0, slide.stride)[: min(count, slide.extent + 1)]
+    require(
+        counts_padding
+        or slide.dilation <= slide.extent
+        or all(s % slide.dilation < slide.extent for s in starts),
+        f"dilation is {attributes.dilation}, so a window steps over the whole {slide.name} of {slide.extent}",
+    )
     return count
 
 
