@@ -120,4 +120,6 @@ def test_refusals(cases, shape, dtype, attributes, complaint):
 
 
 def test_a_window_that_steps_over_the_image_is_refused(cases):
-    assert "steps over" in cases.refusal(GpuPool2d, cases.info((1, 1, 5, 2)), pool_size=2, pad=1, dilation=2)
+    assert "steps over" in cases.refusal(
+        df.GpuPool2d, cases.info((1, 1, 5, 2)), pool_size=2, pad=1, dilation=2
+    )
