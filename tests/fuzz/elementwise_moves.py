@@ -140,9 +140,8 @@ def power(graph):
     return graph.add(df.GpuPow, [base, exponent], reference)
 
 
-def comparison(graph, first=None):
+def comparison(graph, first=None, table=_COMPARISONS):
     first = first or graph.operand()
-    table = _COMPARISONS | _LOGIC if first.dtype.kind == "b" else _COMPARISONS
     operator = graph.pick(table)
 
     def reference(*operands):
@@ -155,7 +154,7 @@ def comparison(graph, first=None):
 
 
 def logic(graph):
-    return comparison(graph, graph.operand("b"))
+    return comparison(graph, graph.operand("b"), _LOGIC)
 
 
 def where(graph):

@@ -125,7 +125,9 @@ def convolution(graph):
         operands.append(graph.fresh((shape[0 if len(shape) == 4 else -1],), source.dtype))
 
     def reference(x, w, bias=None):
-        result = bounds.bilinear(functools.partial(function, **geometry), x, w.open_where(np.isnan(w.value)))
+        # A weight that is not finite may or may not meet the zeros of the padding.
+        result = bounds.bilinear(functools.partial(function, **geometry), x, w)
+        result = result.open_where(~np.isfinite(w.value + w.error).all())
         return result if bias is None else bounds.elementwise(np.add, result, bias.widened(FUNCTION))
 
     return graph.add(operator, operands, reference, **attributes, **window_attributes(geometry))

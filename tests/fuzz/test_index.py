@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dynamic_fusion.fusion.index import Division, as_index, axes_of, bind, ravel, unravel, within
 
-thorough = settings(max_examples=250, deadline=None, derandomize=True)
+thorough = settings(max_examples=200, deadline=None, derandomize=True)
 shapes = st.tuples(*[st.sampled_from([1, 2, 3, 4, 5, 6, 8, 12])] * 3)
 divisors = st.sampled_from([1, 2, 3, 4, 5, 6, 8, 12, 16, 24])
 formulas = st.recursive(

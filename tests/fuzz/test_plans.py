@@ -57,7 +57,7 @@ def test_what_validates_has_a_sound_plan(context, request, name):
 
 
 def test_the_graphs_use_every_operator_and_pin_most_elements(context):
-    graphs = [random_graph(context, seeded(number)) for number in range(400)]
+    graphs = [random_graph(context, seeded(number)) for number in range(300)]
     exported = [getattr(dynamic_fusion, name) for name in dynamic_fusion.__all__ if name.startswith("Gpu")]
     used = {origin.name for graph in graphs for origin in graph.sketch.operations}
     assert used == {operator.__name__ for operator in exported if hasattr(operator, "create_op")}

@@ -117,6 +117,7 @@ def test_work_waits_for_another_queue(context, pair, put, tensors, bound):
     other, gate = cl.CommandQueue(context.queue.context), cl.UserEvent(context.queue.context)
     late, source = cl_array.to_device(other, A * 0), put(A)
     call = pair.bind(tensors | {"a": late})
+    pair.run(tensors | {"a": late})["sum"].finish()
     copied = cl.enqueue_copy(other, late.base_data, source.base_data, wait_for=[gate])
     try:
         if bound:

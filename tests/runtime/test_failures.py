@@ -16,7 +16,6 @@ from dynamic_fusion import (
 from dynamic_fusion.codegen.source import KernelSource
 from dynamic_fusion.runtime import cache, launches
 from dynamic_fusion.runtime.engine import Engine
-from dynamic_fusion.runtime.programs import Programs
 from tests.support.cases import Cases
 from tests.support.products import expect_product
 from tests.support.sketches import WEIGHTS, check_layers, layers
@@ -92,12 +91,9 @@ def test_a_required_instruction_that_gives_wrong_answers_is_refused(
     context, new_context, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("DYNAMIC_FUSION_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(Programs, "build", with_sums_broken(Programs.build))
     emulating = new_context(attrs.evolve(context.description, emulates_mmul=True))
+    host = Engine.of(emulating).host
+    monkeypatch.setattr(host, "upload", lambda array, upload=host.upload: upload(array + 1))
     sketch = layers(emulating, WEIGHTS, settings=GpuMatMul.Settings(kernel=MatMulKernel.MMUL))
     with pytest.raises(DeviceError, match="mmul gives wrong answers"):
         ClWorkloadRuntime(sketch)
-
-
-def with_sums_broken(build):
-    return lambda programs, source: build(programs, source.replace("+=", "-=", 1))
