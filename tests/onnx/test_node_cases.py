@@ -45,7 +45,11 @@ def accepted(context, pytestconfig):
 
 
 def in_float32(case):
-    """The answer to a float16 case without the reference's rounding after every step."""
+    """What ONNX's reference evaluator makes of the case's graph in float32.
+
+    A float16 case's stored answer was rounded after every step. That of a spelled-out function is the
+    operator's, which the body may not reach: log(sum(exp(x))) loses log-probabilities near 0.
+    """
     from onnx.reference import ReferenceEvaluator
 
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
@@ -68,7 +72,7 @@ def mismatch(case, results):
             if expected.dtype.kind == "f"
             else np.array_equal(actual, expected)
         )
-        if not is_right and expected.dtype == np.float16:
+        if not is_right and (expected.dtype == np.float16 or "expanded" in case.name):
             is_right = np.allclose(actual.astype(np.float32), in_float32(case)[number], **tolerance)
         if not is_right:
             return f"output {number} is {actual.ravel()[:8]} instead of {expected.ravel()[:8]}"
