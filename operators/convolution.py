@@ -7,8 +7,6 @@ import attrs
 
 from dynamic_fusion.fusion import views
 from dynamic_fusion.fusion.components import Component
-from dynamic_fusion.fusion.description import DeviceDescription
-from dynamic_fusion.fusion.dtypes import FLOATS
 from dynamic_fusion.fusion.errors import require
 from dynamic_fusion.fusion.index import axes_of
 from dynamic_fusion.fusion.tensor import TensorInfo
@@ -23,8 +21,6 @@ from dynamic_fusion.operators.windows import (
     slides_of,
     window_view,
 )
-
-_PIXEL = 4
 
 
 @attrs.frozen(kw_only=True)
@@ -63,8 +59,6 @@ class GpuConv2d(Operator):
             weights = views.stored(weights) if weights.is_constant else weights
             sums = _depthwise_sums(filtering, weights, slides, size)
         else:
-            if groups == 1 and _gains_from_whole_pixels(filtering, size, src.context.description):
-                filtering.pad_channels(_PIXEL)
             sums = _products(filtering, groups, slides, size)
         return filtering.finished(as_images(sums, src, size))
 
@@ -109,14 +103,6 @@ class GpuDepthwiseConv2d(Operator):
         return filtering.finished(
             as_images(_depthwise_sums(filtering, filtering.weights, slides, size), src, size)
         )
-
-
-def _gains_from_whole_pixels(filtering: Filtering, size: Sequence[int], device: DeviceDescription) -> bool:
-    """A large layer on a few odd channels, as in RGB, gathers single elements: a padding pass is faster."""
-    image, weights = filtering.image, filtering.weights
-    gathered = image.shape[0] * math.prod(size) * (weights.size // filtering.channels)
-    is_odd = image.shape[3] % _PIXEL and image.shape[3] > 1 and image.dtype in FLOATS
-    return bool(is_odd) and device.ptx_architecture >= 80 and gathered >= max(2**23, 2 * image.size)
 
 
 def _products(filtering: Filtering, groups: int, slides: Sequence[Slide], size: Sequence[int]) -> Component:

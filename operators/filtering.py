@@ -34,14 +34,6 @@ class Filtering:
         self._dtype = FLOAT32 if on_codes else INT32 if image.dtype in BYTES else image.dtype
         self._bias = self._checked_bias(bia) if bia else None
 
-    def pad_channels(self, multiple: int) -> None:
-        """Store the image with zeros up to a `multiple` of input channels, and add zeros to the weights."""
-        widths = [(0, 0)] * 3 + [(0, -self.image.shape[3] % multiple)]
-        self.image, self.weights = (
-            views.stored(views.pad(self.image, widths)),
-            views.pad(self.weights, widths),
-        )
-
     def zero_padded(self, patches: View) -> Component:
         """`patches` of the image, with whatever stands for the real value 0 outside it."""
         offset = self._codes[0].offset if self._codes else None

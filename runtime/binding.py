@@ -46,7 +46,10 @@ class Binding:
                 self.memory[buffer] = engine.host.upload(array)
         self._on_device = [array for array in self._arrays.values() if isinstance(array, cl_array.Array)]
         self._uses_host = len(self._on_device) < len(self.memory)
-        if pending := [event for array in self._on_device for event in array.events]:
+        self._events = events = [event for array in self._on_device for event in array.events]
+        # The queue is in order, so its own events need no waiting for, and this run's will stand for them.
+        self._superseded = {id(e) for e in events if type(e) is cl.Event and e.command_queue == engine.queue}
+        if pending := [event for event in events if id(event) not in self._superseded]:
             cl.enqueue_barrier(engine.queue, pending)
 
     def __enter__(self) -> Self:
@@ -63,6 +66,7 @@ class Binding:
     def results(self, event: cl.Event) -> dict[TensorInfo, AnyArray]:
         """The outputs of the run that ends with `event`."""
         for array in self._on_device:
+            array.events[:] = [earlier for earlier in array.events if id(earlier) not in self._superseded]
             array.add_event(event)
         for buffer, collect in self._collectors.items():
             given = self._arrays.get(buffer)

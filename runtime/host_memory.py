@@ -23,7 +23,7 @@ from dynamic_fusion.fusion.dtypes import UINT8, DType, Shape
 Collect: TypeAlias = Callable[[], NDArray[Any]]
 
 _LEAST_PINNED_BYTES = 2**18
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**21
 _MAX_PINNED_BYTES = 2**31
 
 
@@ -74,7 +74,7 @@ class SeparateHostMemory(HostMemory):
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         super().__init__(queue)
-        self._threads = concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        self._threads = concurrent.futures.ThreadPoolExecutor(min(16, os.cpu_count() or 1))
         self._free: dict[int, list[Any]] = {}
         self._pinned_bytes = 0
         self._lock = threading.Lock()
@@ -85,14 +85,20 @@ class SeparateHostMemory(HostMemory):
         if values.size < 2 * _CHUNK_BYTES:
             cl.enqueue_copy(self._queue, memory, values)
             return memory
+        staged = self._room(values.size)
 
-        def send(start: int) -> None:
-            chunk = values[start : start + _CHUNK_BYTES]
-            staged = self._room(_CHUNK_BYTES)[: chunk.size]
-            staged[:] = chunk
-            cl.enqueue_copy(self._queue, memory, staged, dst_offset=start)
+        def stage(start: int) -> int:
+            staged[start : start + _CHUNK_BYTES] = values[start : start + _CHUNK_BYTES]
+            return start
 
-        list(self._threads.map(send, range(0, values.size, _CHUNK_BYTES)))
+        # Each chunk is sent while later ones are still being staged.
+        events = [
+            cl.enqueue_copy(
+                self._queue, memory, staged[start : start + _CHUNK_BYTES], dst_offset=start, is_blocking=False
+            )
+            for start in self._threads.map(stage, range(0, values.size, _CHUNK_BYTES))
+        ]
+        events[-1].wait()
         return memory
 
     def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
