@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
-import pyopencl as cl
 
 from dynamic_fusion.codegen.plan import Kernel, plan
 from dynamic_fusion.fusion.components import MemoryType
@@ -48,10 +47,9 @@ def build(
                 workload = Workload(
                     engine, kernels, size_generic=size_generic, on_build=lambda *n: progress("building", *n)
                 )
-                limit = _work_group_limit(workload)
-                if limit is None or limit >= device.max_work_group_size:
+                if (narrower := workload.narrowed(device)) is None:
                     return workload, device
-                device = attrs.evolve(device, max_work_group_size=limit)
+                device = narrower
 
 
 def needed_bytes(kernels: list[Kernel]) -> int:
@@ -97,16 +95,3 @@ def _tune(
         if best := tuner.tune(engine, kernel, device, seconds):
             records.add(kernel.body, best.schedule, best.seconds)
     progress("tuning", len(untuned), len(untuned))
-
-
-def _work_group_limit(workload: Workload) -> int | None:
-    """The least limit that some kernel's work-groups exceed. NVIDIA's driver does not keep to its own."""
-    if workload.engine.description.ptx_architecture:
-        return None
-    size, device = cl.kernel_work_group_info.WORK_GROUP_SIZE, workload.engine.queue.device
-    limits: list[tuple[Any, int]] = [
-        (executable.new_kernel().get_work_group_info(size, device), kernel.code.group_size)
-        for kernel, executable in zip(workload.kernels, workload.executables, strict=True)
-        if kernel.code.group_size > 1
-    ]
-    return min((limit for limit, used in limits if limit < used), default=None)

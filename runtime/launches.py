@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import pyopencl as cl
 
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
 from dynamic_fusion.fusion.components import Buffer, MemoryType
+from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.runtime.engine import Engine
 from dynamic_fusion.runtime.images import ImageArgument
 from dynamic_fusion.runtime.programs import Executable
@@ -47,6 +49,22 @@ class Workload:
 
     def memory(self, buffer: Buffer) -> cl.Buffer:
         return self._held[buffer].memory
+
+    def narrowed(self, device: DeviceDescription) -> DeviceDescription | None:
+        """`device` with the least limit that a built kernel's work-groups exceed, if any do."""
+        if self.engine.description.ptx_architecture:
+            return None  # NVIDIA's driver reports a limit that it does not keep.
+        query, real = cl.kernel_work_group_info.WORK_GROUP_SIZE, self.engine.queue.device
+        sizes = {
+            (e.program, k.code.group_size): e for k, e in zip(self.kernels, self.executables, strict=True)
+        }
+        limits: list[tuple[Any, int]] = [
+            (executable.new_kernel().get_work_group_info(query, real), used)
+            for (_, used), executable in sizes.items()
+            if used > 1
+        ]
+        least = min((limit for limit, used in limits if limit < used), default=device.max_work_group_size)
+        return attrs.evolve(device, max_work_group_size=least) if least < device.max_work_group_size else None
 
     def _workspaces_of(self, kernel: Kernel) -> list[cl.Buffer]:
         """Kernels run one after another, so they can share all but the faults that they report."""
@@ -128,10 +146,11 @@ def _constant(engine: Engine, buffer: Buffer) -> Allocation:
     if allocation is None:
         allocation = Allocation(engine.allocate(buffer.nbytes))
         target = Buffer(buffer.shape, buffer.dtype, MemoryType.USER)
-        portable = engine.description.portable
-        launches = Launches(
-            Workload(engine, plan_as_given({target: buffer.recipe}, portable), size_generic=True)
-        )
+        device: DeviceDescription | None = engine.description.portable
+        while device:
+            workload = Workload(engine, plan_as_given({target: buffer.recipe}, device), size_generic=True)
+            device = workload.narrowed(device)
+        launches = Launches(workload)
         launches.point_at({target: allocation.memory})
         with engine.lock:
             launches.enqueue(engine.queue).wait()

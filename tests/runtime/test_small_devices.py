@@ -23,6 +23,8 @@ def run_within(limit):
         cases = Cases(df.GpuWorkloadContext(own.queue, description=description))
         for workload in (workloads.pointwise, workloads.rows, workloads.matmul):
             workload(cases)
+        values = cases.random(99)
+        cases.expect(cases.op(df.GpuNeg, cases.context.create_constant(values)), -values)
         assert max(kernel.code.group_size for kernel in cases.check().kernels) <= limit
 
 
