@@ -18,6 +18,7 @@ from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import (
     Guard,
     Index,
+    as_index,
     substitute_all,
 )
 from dynamic_fusion.fusion.walk import postorder
@@ -47,6 +48,11 @@ class Block(Statements):
     def _compute(self, part: Expr) -> Value:
         operands = [self._values[argument] for argument in part.arguments]
         match part.op:
+            case "constant" if (
+                part.dtype.kind == "i" and part.dtype.itemsize >= 4 and 0 < abs(int(part.value)) < 2**30
+            ):
+                # It may be a size, as the bounds of a gather are.
+                return Value(f"({type_name(part.dtype)})({self.index(as_index(part.value))})", part.dtype)
             case "constant":
                 return Value(literal(part.value, part.dtype), part.dtype)
             case "named":

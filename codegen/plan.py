@@ -23,6 +23,7 @@ from dynamic_fusion.codegen.skeletons import (
 )
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.fusion.body import Body
+from dynamic_fusion.fusion.collector import collector_paused
 from dynamic_fusion.fusion.components import Buffer, Origin, View
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.graph import Results
@@ -90,6 +91,7 @@ class Kernel:
         )
 
 
+@collector_paused()
 def plan(
     results: Results,
     device: DeviceDescription,

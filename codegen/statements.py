@@ -21,12 +21,14 @@ from dynamic_fusion.fusion.index import (
     Division,
     Guard,
     Index,
+    Position,
     Term,
     as_index,
     bind,
     ceil_div,
     guard_of,
     substitute_all,
+    unravel,
     variable,
 )
 
@@ -102,6 +104,33 @@ class Statements(abc.ABC):
         return attrs.evolve(
             point.at(axes, offset), in_range=point.in_range + in_range, ragged=point.ragged + ragged
         )
+
+    def enter_any_length(
+        self, point: Point, name: str, axes: Sequence[Index], index: Index, inner: Index
+    ) -> Point:
+        """As `enter`; but a size-generic build for a CPU, where it is cheap, is the same wherever the edge falls."""
+        extent, width = math.prod(axis.high + 1 for axis in axes), inner.high + 1
+        if not (self.writer.keeps_guards and self.writer.device.is_cpu and width > 1):
+            return self.enter(point, name, axes, index, inner, depth=3)
+        self.write(f"const index_t {name} = {self.index(index)};")
+        self.write(f"const index_t {name}_left = {self.writer.size(extent)} - {name} * {width};")
+        piece, left = variable(name, extent // width + 2, 3), variable(f"{name}_left", extent + 2 * width, 3)
+        return attrs.evolve(
+            point.at(axes, piece * width + inner),
+            in_range=(*point.in_range, left - 1),
+            ragged=(*point.ragged, left - 1 - inner),
+        )
+
+    def digits(self, index: Index, counts: Sequence[int]) -> Position:
+        """`unravel`; but a size-generic build spells out even a digit that has one value."""
+        if not self.writer.keeps_guards:
+            return unravel(index, counts)
+        digits = []
+        for place, count in enumerate(counts):
+            text = f"DIV({self.index(index)}, {self.writer.size(math.prod(counts[place + 1 :]))})"
+            name = self._name("i", "index_t", f"MOD({text}, {self.writer.size(count)})" if place else text)
+            digits.append(variable(name, max(count, 2)))
+        return tuple(digits)
 
     def leave_unless(self, point: Point, jump: str) -> Point:
         if point.in_range:

@@ -13,8 +13,6 @@ MAX_MAPS_PER_KERNEL = 192
 MAX_INDEX_NESTING = 8
 MAX_PRODUCT_OPERAND_COST = 64
 """A product's loads are unrolled many times over, and sit in its inner loop."""
-SCORE_WEIGHT = 8
-"""What an operation on an attention's scores costs, in operations of a point-wise kernel."""
 
 _FREE = frozenset({"constant", "read", "holds", "index"})
 

@@ -91,6 +91,8 @@ class _Planner:
             )
             if not self._fuse and base.origins != component.origins:
                 self._store(base, "fusion is off")
+            elif isinstance(component, Attention) and self._graph.out_degree(operand) > 1 and cost:
+                self._store(base, "several attentions read it")
             elif in_inner_loop or costs.worth_storing(base, cost, evaluations, self._device):
                 self._store(base, "its reader would compute each element many times over")
         while not self._fits_a_kernel(self._own_cone(component)):
@@ -108,9 +110,7 @@ class _Planner:
             elif isinstance(component, Contract) and number < 2:
                 yield operand, operand.size * costs.operand_reuse(component.shape[-1 - number], self._device)
             elif isinstance(component, Attention) and number > 2:
-                # Layers share their mask, and a score's extra work is on the path that limits the kernel.
-                scores = component.size // component.shape[-1] * component.inputs[1].shape[-1]
-                yield operand, scores * self._graph.out_degree(operand) * costs.SCORE_WEIGHT
+                yield operand, component.size // component.shape[-1] * component.inputs[1].shape[-1]
             elif isinstance(component, Attention) and number > 0:
                 yield operand, operand.size * costs.operand_reuse(component.shape[-2], self._device)
             elif not isinstance(component, View):

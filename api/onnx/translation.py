@@ -8,6 +8,7 @@ import attrs
 import pyopencl.array as cl_array
 
 import dynamic_fusion as df
+from dynamic_fusion.fusion.collector import collector_paused
 from dynamic_fusion.onnx.builder import Builder
 from dynamic_fusion.onnx.errors import UnsupportedModelError
 from dynamic_fusion.onnx.folding import MAX_FOLDED_ELEMENTS
@@ -37,6 +38,7 @@ def known_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
     }
 
 
+@collector_paused()
 def translate(
     graph: Graph, builder: Builder, feeds: Mapping[str, Any], known: Mapping[str, Array]
 ) -> Translation:

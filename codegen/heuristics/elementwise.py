@@ -59,7 +59,8 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     walk = geometry.walk_of(body)
     inner, swept = geometry.extent(walk.inner), geometry.extent(walk.swept)
     elements = geometry.extent(geometry.kept_axes(body))
-    width = _width(body, device, inner, is_alone=inner == elements)
+    takes_any_length = size_generic and device.is_cpu and not body.reductions and inner > 1
+    width = _width(body, device, max(inner, 16) if takes_any_length else inner, is_alone=inner == elements)
     while width > 1 and _gathers(body, walk, width) > _MAX_GATHERS:
         width //= 2
     fills_device = (
@@ -113,7 +114,7 @@ def _in_runs(
     )
     along = ceil_div(geometry.extent(walk.inner), schedule.width)
     run = min(along, 4 if walk.transposed else ceil_div(along, ceil_div(along, share)))
-    return attrs.evolve(schedule, run=run, steps=max(1, share // run))
+    return attrs.evolve(schedule, run=max(2, run), steps=max(2, share // run))
 
 
 def _rows(body: Body, device: DeviceDescription, size_generic: bool) -> Iterator[RowSchedule]:

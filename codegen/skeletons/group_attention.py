@@ -17,7 +17,7 @@ from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.components import Fold
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import FLOAT32
-from dynamic_fusion.fusion.index import ceil_div, round_up, unravel, variable
+from dynamic_fusion.fusion.index import ceil_div, round_up, variable
 
 
 class Tiles:
@@ -59,10 +59,12 @@ class _GroupAttention:
         down = ceil_div(body.product.rows, schedule.queries)
         self.groups, self.steps = body.product.batches * down, ceil_div(body.product.depth, schedule.keys)
         group, self._thread = writer.ids(schedule.group_size, self.groups)
-        batch, row = unravel(group, [body.product.batches, down])
         self.locate = Block(writer)
+        batch, row = self.locate.digits(group, [body.product.batches, down])
         self._batch = self.locate.enter(Point(), "batch", body.axes[:-2], batch).known_in_range()
-        self.tile_row, _ = self.locate.counter("tile_row", row, down)
+        self.tile_row, _ = self.locate.counter("tile_row", row, row.high + 1)
+        # A size-generic build has a loop over the keys even where one block holds them all.
+        self.blocks = max(self.steps, 1 + writer.keeps_guards)
         self.queries, self.keys = (
             Staging(writer, tiles.first, side, tiles.depth, self._batch) for side in range(2)
         )
@@ -81,7 +83,7 @@ class _GroupAttention:
     def finish_scores(self) -> Block:
         """Scales and masks each product; keys past the last score minus infinity."""
         block, atom, product = Block(self._writer), self.first.atom, self.scores.product
-        step = variable("step", self.steps, depth=2)
+        step = variable("step", self.blocks, depth=2)
         with block.loop("i", atom.held_rows, unroll=True) as i:
             row = block.enter(
                 self._batch, "m", [product.m], self.tile_row * atom.rows + atom.row(self._thread, i)

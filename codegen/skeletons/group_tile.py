@@ -1,5 +1,7 @@
 """Products in which a work-group shares tiles in local memory: for desktop GPUs and their matrix units."""
 
+import math
+
 from dynamic_fusion.codegen.atoms import ATOMS, Atom
 from dynamic_fusion.codegen.block import Block
 from dynamic_fusion.codegen.point import Point
@@ -36,10 +38,13 @@ def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> K
     patch = next(n for n in (8, 4, 2, 1) if down % n == 0) if along > 8 and not writer.keeps_guards else 1
     tiles = product.batches * down * along
     group, _ = writer.ids(atom.group_size, tiles, schedule.splits)
-    digits = [product.batches, down // patch, along, patch, schedule.splits]
-    batch_number, patch_row, column, row, split = unravel(group, digits)
+    shares = [along, patch, schedule.splits]
+    batch_number, patch_row, share = locate.digits(group, [product.batches, down // patch, math.prod(shares)])
+    column, row, split = unravel(share, shares)
     batch = locate.enter(Point(), "batch", body.axes[:-2], batch_number).known_in_range()
-    first_row = locate.counter("tile_row", patch_row * patch + row, down)[0] * schedule.turns
+    first_row = (
+        locate.counter("tile_row", patch_row * patch + row, (patch_row.high + 1) * patch)[0] * schedule.turns
+    )
     tile_column, _ = locate.counter("tile_column", column, along)
     lhs, rhs = (Staging(writer, atom, side, schedule.k0, batch) for side in range(2))
     unit = TileProduct(writer, atom, "acc", lhs.layout, rhs.layout)

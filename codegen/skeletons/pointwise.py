@@ -1,5 +1,6 @@
 """Kernels in which no work-item needs another: Maps, copies, and reductions short enough to unroll."""
 
+import functools
 import math
 
 from dynamic_fusion.codegen.access import lanes
@@ -48,9 +49,10 @@ def generate(writer: SourceWriter, body: Body, schedule: PointwiseSchedule) -> K
         point = inside(Point(in_range=in_range), "return")
         point = block.enter(point, "outer", walk.outer + walk.middle, outer * digits[2] + middle)
         point = inside(block.enter(point, "piece", walk.swept, swept * patch[0] + down, sweep), "continue")
-        with block.loop("turn", schedule.run, unroll=schedule.run == 1) as turn:
+        with block.loop("turn", schedule.run, unroll=not writer.device.is_cpu) as turn:
             vector = (stretch * patch[1] + along) * schedule.run + turn
-            point = block.enter(point, "vector", walk.inner, vector, lanes(schedule.width), depth=3)
+            enter = functools.partial(block.enter, depth=3) if body.reductions else block.enter_any_length
+            point = enter(point, "vector", walk.inner, vector, lanes(schedule.width))
             point = _with_reductions(body, inside(point, "break"))
             for _ in block.sweep(sweep):
                 for store in body.stores:

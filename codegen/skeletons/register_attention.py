@@ -12,7 +12,7 @@ from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Array, Body
 from dynamic_fusion.fusion.dtypes import FLOAT32
-from dynamic_fusion.fusion.index import Index, ceil_div, round_up, unravel, variable
+from dynamic_fusion.fusion.index import Index, ceil_div, round_up, variable
 
 TILE = 6
 """Vectors of sums that stay in registers."""
@@ -50,12 +50,14 @@ class _RegisterAttention:
         self.arrays = {name: Array(name, FLOAT32, size, True, "private") for name, size in sizes.items()}
         down = ceil_div(self.second.rows, queries)
         self.groups = self.second.batches * down
-        batch, self._row_block = unravel(writer.ids(1, self.groups)[0], [self.second.batches, down])
         self.locate = Block(writer)
+        batch, self._row_block = self.locate.digits(
+            writer.ids(1, self.groups)[0], [self.second.batches, down]
+        )
         self._batch = self.locate.enter(Point(), "batch", body.axes[:-2], batch).known_in_range()
         self._strip = variable("strip", schedule.strips, depth=2)
         self._first_key = (
-            variable("block", ceil_div(self.second.depth, schedule.keys), depth=1) * schedule.keys
+            variable("block", max(2, ceil_div(self.second.depth, schedule.keys)), depth=1) * schedule.keys
         )
         self.maximum, self.weight = (
             writer.helper(name, FLOAT32, schedule.width) for name in ("maximum", "weight")
@@ -63,7 +65,7 @@ class _RegisterAttention:
 
     def enter_strip(self) -> Block:
         block, number = Block(self._writer), self._row_block * self._schedule.strips + self._strip
-        point = block.enter(self._batch, "m", [self.second.m], number, lanes(self._schedule.width))
+        point = block.enter_any_length(self._batch, "m", [self.second.m], number, lanes(self._schedule.width))
         self._queries = block.leave_unless(point, "break")
         return block
 
