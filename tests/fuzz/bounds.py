@@ -17,6 +17,8 @@ FUNCTION = 1e-5
 """Of a function relative to its result, and of a sum relative to the magnitudes of its terms."""
 TINY = 2.0**-126
 """A device may flush what is smaller to zero."""
+LEAST_WEIGHT = np.exp(-86)
+"""A softmax may give 0 for what is smaller."""
 
 
 class Ball(NamedTuple):
@@ -116,7 +118,7 @@ def _row_error(ball, axes):
 def softmax(ball, axis, beta, log):
     result = Ball.exact(references.softmax(ball.value, axis, beta, log))
     shift = 2 * abs(beta) * _row_error(ball, axis) + FUNCTION
-    error = shift + FUNCTION * result.magnitude if log else result.magnitude * np.expm1(shift) + TINY
+    error = shift + FUNCTION * result.magnitude if log else result.magnitude * np.expm1(shift) + LEAST_WEIGHT
     return Ball(result.value, error).open_where(shift > 1)
 
 
