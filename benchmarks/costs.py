@@ -25,7 +25,7 @@ from benchmarks.suites import suites
 from benchmarks.workload import Input, Workload
 from dynamic_fusion.codegen.plan import plan
 
-_CACHE_VARIABLES = ("DYNAMIC_FUSION_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
+CACHE_VARIABLES = ("DYNAMIC_FUSION_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 _SAMPLED_SUITES = ("acl", "square", "memory", "attention", "conv", "patterns")
 _CHAINS = (1_000, 10_000)
 _COLUMNS = ("sketch ms", "plan ms", "cold build ms", "warm build ms", "kernels", "device MB")
@@ -39,7 +39,7 @@ def _import_seconds() -> float:
 
 def _first_answer(workload: Workload, caches: str, build: str | None) -> dict[str, float]:
     """A build, which `build` names, lasts until the first call has ended: some drivers compile only then."""
-    os.environ.update({variable: str(Path(caches, variable)) for variable in _CACHE_VARIABLES})
+    os.environ.update({variable: str(Path(caches, variable)) for variable in CACHE_VARIABLES})
     case = Case(workload, on_gpu=measure.describe_device()[1])
     began = time.perf_counter()
     sketch, arrays = ours.sketched(case)

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import models
+from benchmarks.costs import CACHE_VARIABLES
 from benchmarks.report import say
 from dynamic_fusion.onnx import InferenceSession
 from dynamic_fusion.runtime.engine import Engine
 
-_CACHE_VARIABLES = ("DYNAMIC_FUSION_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 _SHAPES_SEEN = 30
 _MAX_BATCH, _MAX_LENGTH = 32, 256
 
@@ -31,7 +31,7 @@ def first_answers(model: Path, *, float16: bool) -> None:
         for name, array in models.feeds("minilm", batch=1).items():
             np.save(Path(folder, f"{name}.npy"), array)
             command += ["--input", f"{name}={Path(folder, name)}.npy"]
-        caches = {variable: str(Path(folder, variable)) for variable in _CACHE_VARIABLES}
+        caches = {variable: str(Path(folder, variable)) for variable in CACHE_VARIABLES}
         for label in ("with empty caches", "in a new process"):
             start = time.perf_counter()
             subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.DEVNULL)

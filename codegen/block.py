@@ -13,7 +13,7 @@ from dynamic_fusion.codegen.statements import Statements
 from dynamic_fusion.codegen.syntax import Value, literal, type_name, vector
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Store
-from dynamic_fusion.fusion.dtypes import BOOL, INT32, DType
+from dynamic_fusion.fusion.dtypes import BOOL, INT32, INT64, DType
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import (
     Guard,
@@ -48,9 +48,7 @@ class Block(Statements):
     def _compute(self, part: Expr) -> Value:
         operands = [self._values[argument] for argument in part.arguments]
         match part.op:
-            case "constant" if (
-                part.dtype.kind == "i" and part.dtype.itemsize >= 4 and 0 < abs(int(part.value)) < 2**30
-            ):
+            case "constant" if part.dtype in (INT32, INT64) and 0 < abs(int(part.value)) < 2**30:
                 # It may be a size, as the bounds of a gather are.
                 return Value(f"({type_name(part.dtype)})({self.index(as_index(part.value))})", part.dtype)
             case "constant":

@@ -21,12 +21,12 @@ from dynamic_fusion.fusion.index import Division, Index, Term, Variable, as_inde
 _SIZE_MARK = re.compile("«(\\d+)»")
 _MORE_PARAMETERS = "«parameters»"
 
-_templates = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("dynamic_fusion.templates", "."),
     undefined=jinja2.StrictUndefined,
     auto_reload=False,
 )
-_templates.globals.update(variable=variable, type_name=syntax.type_name, literal=syntax.literal)
+TEMPLATES.globals.update(variable=variable, type_name=syntax.type_name, literal=syntax.literal)
 
 
 @attrs.frozen
@@ -143,10 +143,10 @@ class SourceWriter:
 
     @staticmethod
     def macros(template: str) -> Any:
-        return _templates.get_template(f"{template}.cl.jinja").module
+        return TEMPLATES.get_template(f"{template}.cl.jinja").module
 
     def render(self, template: str, **values: Any) -> str:
-        return _templates.get_template(f"{template}.cl.jinja").render(writer=self, index=self.index, **values)
+        return TEMPLATES.get_template(f"{template}.cl.jinja").render(writer=self, index=self.index, **values)
 
     def finish(self, template: str, *, groups: int, group_size: int, **values: Any) -> KernelSource:
         """The whole source: `template` is the kernel's body, and may use `group` and `thread`."""

@@ -108,7 +108,7 @@ class Statements(abc.ABC):
     def enter_any_length(
         self, point: Point, name: str, axes: Sequence[Index], index: Index, inner: Index
     ) -> Point:
-        """As `enter`; but a size-generic build for a CPU, where it is cheap, is the same wherever the edge falls."""
+        """As `enter`; but a CPU's size-generic build is the same wherever the edge falls."""
         extent, width = math.prod(axis.high + 1 for axis in axes), inner.high + 1
         if not (self.writer.keeps_guards and self.writer.device.is_cpu and width > 1):
             return self.enter(point, name, axes, index, inner, depth=3)

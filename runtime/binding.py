@@ -35,7 +35,7 @@ class Binding:
         for buffer in signature.inputs | signature.outputs:
             if stays_on_device and buffer not in arrays:
                 self._arrays[buffer] = cl_array.Array(
-                    engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.pool
+                    engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.allocate
                 )
             array = self._arrays.get(buffer)
             if isinstance(array, cl_array.Array):
@@ -80,7 +80,7 @@ class Binding:
         if staging.is_usable(array):
             self.memory[buffer] = array.base_data
             return
-        dense = self.memory[buffer] = self._engine.host.pool.allocate(buffer.nbytes)
+        dense = self.memory[buffer] = self._engine.host.allocate(buffer.nbytes)
         is_input = buffer not in self._outputs
         (self.before if is_input else self.after).append(
             staging.strided_copy(self._engine, array, dense, gathers=is_input)

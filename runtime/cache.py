@@ -39,8 +39,8 @@ def write_atomically(path: Path, data: bytes) -> None:
         Path(name).unlink(missing_ok=True)
 
 
-def read(*key: str) -> bytes | None:
-    path = _path(key)
+def read(*key: str, section: str = "entries") -> bytes | None:
+    path = _path(key, section)
     try:
         if not _is_trusted(path.stat()):
             return None
@@ -53,8 +53,8 @@ def read(*key: str) -> bytes | None:
     return data if entry[:_DIGEST_BYTES] == _seal(path, data) else None
 
 
-def write(data: bytes, *key: str) -> None:
-    path = _path(key)
+def write(data: bytes, *key: str, section: str = "entries") -> None:
+    path = _path(key, section)
     with contextlib.suppress(OSError):
         write_atomically(path, _seal(path, data) + data)
         # Listing the folder is slow beside a write, so one write in sixteen does it.
@@ -87,8 +87,8 @@ def _is_trusted(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_uid in (0, os.geteuid()) and not is_shared
 
 
-def _path(key: tuple[str, ...]) -> Path:
-    return cache_folder() / "entries" / hashlib.sha256(ascii(key).encode()).hexdigest()
+def _path(key: tuple[str, ...], section: str) -> Path:
+    return cache_folder() / section / hashlib.sha256(ascii(key).encode()).hexdigest()
 
 
 def _seal(path: Path, data: bytes) -> bytes:

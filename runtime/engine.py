@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyopencl as cl
 
+from dynamic_fusion.codegen.source import TEMPLATES
 from dynamic_fusion.fusion.components import Identity
 from dynamic_fusion.fusion.context import GpuWorkloadContext
 from dynamic_fusion.fusion.devices import ensure_not_forked
@@ -18,9 +19,11 @@ from dynamic_fusion.fusion.errors import DeviceError
 from dynamic_fusion.runtime.host_memory import HostMemory, SeparateHostMemory, SharedHostMemory
 from dynamic_fusion.runtime.programs import Programs
 from dynamic_fusion.runtime.scratch import Allocation, Scratch
+from dynamic_fusion.runtime.template_cache import TemplateCache
 
 _engines: weakref.WeakKeyDictionary[GpuWorkloadContext, Engine] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
+TEMPLATES.bytecode_cache = TemplateCache()
 
 
 class Engine:

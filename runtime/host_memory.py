@@ -8,6 +8,7 @@ import ctypes
 import math
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
@@ -23,15 +24,23 @@ from dynamic_fusion.fusion.dtypes import UINT8, DType, Shape
 Collect: TypeAlias = Callable[[], NDArray[Any]]
 
 _LEAST_PINNED_BYTES = 2**18
-_CHUNK_BYTES = 2**21
+_CHUNK_BYTES = 2**22
 _MAX_PINNED_BYTES = 2**31
 
 
 class HostMemory(abc.ABC):
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
-        # Its buffers are not among what pyopencl's annotations allow for a copy, though they work.
-        self.pool: Any = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+        # pyopencl asks for an immediate allocator, whose migration crashes NVIDIA's driver among threads.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.DeferredAllocator(queue.context))
+        self._spare_bytes = queue.device.global_mem_size // 16
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """Device memory that is used again once it is dropped."""
+        if self.pool.managed_bytes - self.pool.active_bytes > self._spare_bytes:
+            self.pool.free_held()
+        return cast("cl.Buffer", self.pool.allocate(nbytes))
 
     @abc.abstractmethod
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
@@ -74,14 +83,14 @@ class SeparateHostMemory(HostMemory):
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         super().__init__(queue)
-        self._threads = concurrent.futures.ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+        self._threads = concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
         self._free: dict[int, list[Any]] = {}
         self._pinned_bytes = 0
         self._lock = threading.Lock()
 
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
         values = transfers.dense(array).reshape(-1).view(np.uint8)
-        memory = cast("cl.Buffer", self.pool.allocate(array.nbytes))
+        memory = self.allocate(array.nbytes)
         if values.size < 2 * _CHUNK_BYTES:
             cl.enqueue_copy(self._queue, memory, values)
             return memory
@@ -103,7 +112,7 @@ class SeparateHostMemory(HostMemory):
 
     def result(self, shape: Shape, dtype: DType) -> tuple[cl.MemoryObjectHolder, Collect]:
         nbytes = math.prod(shape) * dtype.itemsize
-        memory = cast("cl.Buffer", self.pool.allocate(nbytes))
+        memory = self.allocate(nbytes)
 
         def collect() -> NDArray[Any]:
             array: NDArray[Any] = np.ndarray(shape, dtype, self._room(nbytes))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import filelock
 import platformdirs
 
 from dynamic_fusion.codegen import heuristics
@@ -86,6 +85,8 @@ class Records:
 
     def add(self, body: Body, schedule: Schedule, seconds: float) -> None:
         """Saved at once, beside whatever other processes have saved meanwhile."""
+        import filelock  # slow to import, and only tuning needs it
+
         key, record = workload_key(body), {"schedule": as_data(schedule), "seconds": seconds}
         self._mine[key] = record
         try:
