@@ -6,9 +6,19 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from dynamic_fusion.codegen.access import lanes, lanes_in, uniform_where_possible
+from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.expr import Expr, subexpressions
-from dynamic_fusion.fusion.index import Index, Position, bind, ceil_div, substitute_all, variable
+from dynamic_fusion.fusion.index import (
+    Guard,
+    Index,
+    Position,
+    bind,
+    ceil_div,
+    guard_of,
+    substitute_all,
+    variable,
+)
 
 
 def extent(axes: Sequence[Index]) -> int:
@@ -36,6 +46,21 @@ def count_gathers(parts: Iterable[Expr], axis: Index, width: int) -> int:
         offset.stride(lane) not in (0, 1) or lanes_in(uniform_where_possible(tuple(guard), lane)).high > 0
         for offset, *guard in loads
     )
+
+
+def unguarded(value: Expr, axis: Index) -> tuple[Expr, Guard]:
+    """`value` without the guards of its loads, and where those hold all along `axis`."""
+    conditions: list[Index] = []
+
+    def stripped(part: Expr) -> Expr:
+        if part.op != "load" or part.computed:
+            return part
+        for condition in part.indices[1:]:
+            along = Index(tuple(pair for pair in condition.terms if pair[0].variables & axis.variables), 0)
+            conditions.append(condition - along + along.low)
+        return expr.load(part.detail, part.dtype, part.indices[0], ())
+
+    return expr.transform(value, {}, stripped), guard_of(conditions)
 
 
 def kept_axes(body: Body) -> list[Index]:

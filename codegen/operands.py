@@ -2,9 +2,11 @@
 
 import math
 
+import attrs
+
 from dynamic_fusion.fusion import expr
-from dynamic_fusion.fusion.body import Product
-from dynamic_fusion.fusion.dtypes import FLOAT16, INT32, DType, magnitude
+from dynamic_fusion.fusion.body import Array, Product
+from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT32, DType, magnitude
 from dynamic_fusion.fusion.expr import Expr
 
 
@@ -15,6 +17,14 @@ def widened(operand: Expr, offset: Expr | None, dtype: DType) -> Expr:
     return expr.cast(operand if offset is None else expr.cast(operand, INT32) - offset, dtype)
 
 
+def as_words(load: Expr) -> Expr:
+    """The aligned 32-bit word that starts at each byte of a `load`."""
+    array: Array = load.detail
+    pointer = f"(({array.address_space} {'const ' * (not array.is_written)}int*){array.name})"
+    words = attrs.evolve(array, name=pointer, dtype=INT32, size=array.size // 4)
+    return expr.load(words, INT32, load.indices[0] // 4, ())
+
+
 def has_offsets(product: Product) -> bool:
     return product.lhs_offset is not None or product.rhs_offset is not None
 
@@ -23,6 +33,11 @@ def largest_term(product: Product) -> int:
     """Of an 8-bit product."""
     sides = (product.lhs, product.lhs_offset), (product.rhs, product.rhs_offset)
     return math.prod(magnitude(operand.dtype, has_offset=offset is not None) for operand, offset in sides)
+
+
+def longest_float_sum(product: Product) -> int:
+    """The terms that one float32 sum may take: few enough to be accurate, and for 8-bit codes to be exact."""
+    return 1024 if product.sum_type == FLOAT32 else 2**24 // largest_term(product) // 64 * 64
 
 
 def corrected(product: Product, raw: Expr, lhs_sum: Expr, rhs_sum: Expr) -> Expr:

@@ -1,11 +1,11 @@
 """Rewrites that a device's schedules call for: splitting long sums, and laying operands out ahead."""
 
 import math
+import operator
 
 import attrs
 
-from dynamic_fusion.codegen.heuristics import mali
-from dynamic_fusion.codegen.heuristics.register_tiles import cpu_panel_width
+from dynamic_fusion.codegen.heuristics import cpu_tiles, mali
 from dynamic_fusion.fusion import expr, views
 from dynamic_fusion.fusion.components import (
     Component,
@@ -18,7 +18,7 @@ from dynamic_fusion.fusion.components import (
     reduce,
 )
 from dynamic_fusion.fusion.description import DeviceDescription
-from dynamic_fusion.fusion.dtypes import BYTES, computed_as
+from dynamic_fusion.fusion.dtypes import BYTES, INT8, INT32, UINT8, computed_as
 from dynamic_fusion.fusion.graph import Results, rewrite
 from dynamic_fusion.fusion.index import axes_of, ceil_div, round_up
 from dynamic_fusion.fusion.packing import ReshapedRhs
@@ -35,7 +35,7 @@ def prepare(results: Results, device: DeviceDescription) -> Results:
             return _split_rows(component, device)
         if isinstance(component, Contract):
             replaced = _as_row_sums(component, device) or _split_depth(component, device)
-            return replaced or _laid_out(component, device)
+            return replaced or _on_vnni(component, device) or _laid_out(component, device)
         return component
 
     return rewrite(results, replace)
@@ -111,6 +111,29 @@ def _split_depth(product: Contract, device: DeviceDescription) -> Component | No
     return _as_result(reduce(_laid_out(parts, device), Fold.SUM, [rank]), product)
 
 
+def _on_vnni(product: Contract, device: DeviceDescription) -> Component | None:
+    """8-bit weights without offsets, as VNNI takes them. It multiplies signed by unsigned bytes."""
+    lhs, rhs, *offsets = product.inputs
+    is_default = product.hints.kernel is MatMulKernel.AUTO and not product.hints.is_explicit
+    if not (device.uses_vnni and is_default and rhs.dtype in BYTES and _is_weights(rhs)) or offsets:
+        return None
+    if lhs.dtype != rhs.dtype:
+        return in_quads(product)
+    # Flipping its top bit shifts a code by 128 into the other type; the weights' column sums undo that.
+    other, shift = (UINT8, 128) if lhs.dtype == INT8 else (INT8, -128)
+    flipped = views.elementwise(lambda code: expr.cast(code, other) ^ shift, lhs)
+    shares = views.elementwise(lambda code: expr.cast(code, INT32) * shift, rhs)
+    excess = reduce(shares, Fold.SUM, [len(rhs.shape) - 2])
+    return views.elementwise(operator.sub, in_quads(product.with_inputs((flipped, rhs))), excess)
+
+
+def in_quads(product: Contract) -> Contract:
+    lhs, rhs = product.inputs
+    layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=16, k0=4, transpose=True)
+    hints = attrs.evolve(product.hints, rhs_is_reshaped=True, rhs_in_quads=True)
+    return attrs.evolve(product, inputs=(lhs, layout.unpack(pinned(layout.pack(rhs)))), hints=hints)
+
+
 def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
     """With its operands stored as its kernel reads them best, where that costs nothing or pays."""
     lhs, rhs, *offsets = product.inputs
@@ -122,7 +145,7 @@ def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
     elif hints.is_explicit:
         return product
     elif device.is_cpu and hints.kernel is MatMulKernel.AUTO:
-        layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=cpu_panel_width(rhs.shape[-1]), k0=1)
+        layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=cpu_tiles.panel_width(rhs.shape[-1]), k0=1)
         if _is_weights(rhs):
             hints, rhs = attrs.evolve(hints, rhs_is_reshaped=True), layout.unpack(pinned(layout.pack(rhs)))
     elif device.ptx_architecture >= 80:

@@ -36,7 +36,11 @@ class RowSchedule:
 
 @attrs.frozen(kw_only=True)
 class RegisterTileSchedule:
-    """A work-item computes `row_tiles` x `column_tiles` tiles of `m0` x `n0` results, in steps of `k0`."""
+    """A work-item computes `row_tiles` x `column_tiles` tiles of `m0` x `n0` results, in steps of `k0`.
+
+    It holds `abreast` neighbouring tiles in registers at once, and goes over all of its tiles for each
+    `block_depth` of K; 0 is as much of K as sums accurately.
+    """
 
     m0: int
     n0: int
@@ -46,12 +50,15 @@ class RegisterTileSchedule:
     atom: str = "fma"
     row_tiles: int = 1
     column_tiles: int = 1
+    abreast: int = 1
+    block_depth: int = 0
     packs_lhs: bool = False
     packs_rhs: bool = False
     group_size: int = 1
 
     def __str__(self) -> str:
         notes = [f"register tile {self.m0}x{self.n0}x{self.k0}", self.atom]
+        notes += [f"{self.abreast} abreast"] * (self.abreast > 1)
         notes += ["reshaped rhs"] * (self.kernel is MatMulKernel.RESHAPED_RHS)
         return ", ".join(notes + ["packed rhs"] * self.packs_rhs + ["image"] * self.export_rhs_to_cl_image)
 
@@ -99,11 +106,15 @@ class GroupAttentionSchedule:
 
 @attrs.frozen(kw_only=True)
 class RegisterAttentionSchedule:
-    """A work-item takes `strips` vectors of `width` queries through the keys, `keys` at a time."""
+    """A work-item takes `strips` vectors of `width` queries through the keys, `keys` at a time.
+
+    `tile` vectors of sums stay in registers.
+    """
 
     width: int
     strips: int
     keys: int
+    tile: int = 6
     atom: ClassVar[str] = "fma"
 
     def __str__(self) -> str:

@@ -84,6 +84,14 @@ class Statements(abc.ABC):
         actual = variable(name, max(index.high, extent) + 1, depth) if extent > 1 else index
         return variable(name, extent, depth), () if is_inside else (extent - 1 - actual,)
 
+    def clamped(self, name: str, index: Index, extent: int, *, depth: int = 1) -> Index:
+        """`index`, or the last of `extent` where it lies past that."""
+        if index.high < extent and not self.writer.keeps_guards:
+            return index
+        text, last = self.index(index), self.writer.size(extent - 1)
+        self.write(f"const index_t {name} = {text} < {last} ? {text} : {last};")
+        return variable(name, extent, depth)
+
     def enter(
         self,
         point: Point,

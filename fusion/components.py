@@ -198,6 +198,8 @@ class Hints:
     rhs_as_image: bool = False
     rhs_is_locked: bool = False
     rhs_is_reshaped: bool = False
+    rhs_in_quads: bool = False
+    """Whether the rhs has been laid out for VNNI: in panels, with four bytes along K together."""
     adj_lhs: bool = False
     adj_rhs: bool = False
     folded_batches: int = 1

@@ -4,7 +4,7 @@ import math
 
 from dynamic_fusion.fusion.components import Component, Contract, Map
 from dynamic_fusion.fusion.description import DeviceDescription
-from dynamic_fusion.fusion.dtypes import FLOAT32
+from dynamic_fusion.fusion.dtypes import BYTES, FLOAT32
 from dynamic_fusion.fusion.expr import COSTLY_FUNCTIONS
 from dynamic_fusion.fusion.index import ceil_div
 
@@ -28,14 +28,17 @@ def arithmetic(component: Map) -> int:
 
 def worth_storing(component: Component, cost: int, evaluations: float, device: DeviceDescription) -> bool:
     """Whether a kernel of its own beats computing `component`'s elements `evaluations` times in all."""
+    if component.is_constant and component.size == 1:
+        return False  # It is made of literals, which the compiler folds.
     operations_per_byte, operations_per_launch = (3, 1e6) if device.is_cpu else (6, 5e7)
     repeated = (evaluations - component.size) * cost
     return repeated > 2 * component.nbytes * operations_per_byte + operations_per_launch
 
 
-def operand_reuse(other_extent: int, device: DeviceDescription) -> int:
-    """How often a product loads each element of one operand, given the other's free extent."""
-    return ceil_div(other_extent, 4 if device.is_mali else 128)
+def operand_loads(operand: Component, other_extent: int, device: DeviceDescription) -> int:
+    """The elements that a product loads of one operand, given the other's free extent."""
+    is_cheap = device.uses_vnni and operand.dtype in BYTES
+    return operand.size * ceil_div(other_extent, 4 if device.is_mali else 2048 if is_cheap else 128)
 
 
 def tile_can_span_rows(product: Contract, device: DeviceDescription) -> bool:

@@ -8,6 +8,7 @@ import re
 import sys
 
 import attrs
+import numpy as np
 import pyopencl as cl
 
 ARM_MATRIX_MULTIPLY = "cl_arm_matrix_multiply"
@@ -15,6 +16,7 @@ IMAGE_FROM_BUFFER = "cl_khr_image2d_from_buffer"
 
 # NVIDIA's driver reports 48 KB, yet static arrays may fill what the chip gives one block.
 _NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+_VNNI_LEVELS = frozenset({"AVX512_CLX", "AVX512_ICL"})
 
 
 class GpuTarget(enum.Enum):
@@ -83,6 +85,8 @@ class DeviceDescription:
     """Likewise for the address of that buffer, if it wraps host memory."""
     ptx_architecture: int = 0
     """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
+    has_vnni: bool = False
+    """Whether this is the host's CPU, and that has AVX-512's dot product of bytes."""
     emulates_mmul: bool = False
     """Run `arm_matrix_multiply` through local memory, to exercise its kernels away from Mali."""
     refused_atoms: frozenset[str] = frozenset()
@@ -94,13 +98,16 @@ class DeviceDescription:
         architecture = 0
         if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
             architecture = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        has_images = bool(device.image_support)
+        has_images, is_cpu = bool(device.image_support), bool(device.type & cl.device_type.CPU)
+        lanes = min(16, max(4, device.native_vector_width_float))
+        # OpenCL has no word for this instruction, and NumPy has asked the processor already.
+        levels = np.show_config("dicts")["SIMD Extensions"].get("found", ()) if is_cpu and lanes == 16 else ()
         return cls(
             name=device.name.strip(),
-            is_cpu=bool(device.type & cl.device_type.CPU),
+            is_cpu=is_cpu,
             target=GpuTarget.from_device_name(device.name),
             compute_units=device.max_compute_units,
-            vector_lanes=min(16, max(4, device.native_vector_width_float)),
+            vector_lanes=lanes,
             max_work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=max(device.local_mem_size, _NVIDIA_LOCAL_KB.get(architecture, 0) * 1024),
             parameter_bytes=device.max_parameter_size,
@@ -111,13 +118,15 @@ class DeviceDescription:
             image_pitch_pixels=_image_alignment(device, cl.device_info.IMAGE_PITCH_ALIGNMENT),
             image_base_pixels=_image_alignment(device, cl.device_info.IMAGE_BASE_ADDRESS_ALIGNMENT),
             ptx_architecture=architecture,
+            has_vnni=not _VNNI_LEVELS.isdisjoint(levels),
         )
 
     @property
     def portable(self) -> DeviceDescription:
         """This device without any vendor's matrix instructions, which need a trial before use."""
         return attrs.evolve(
-            self, refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot"})
+            self,
+            refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot", "vnni"}),
         )
 
     @property
@@ -133,6 +142,10 @@ class DeviceDescription:
     def has_mmul(self) -> bool:
         offered = self.emulates_mmul or ARM_MATRIX_MULTIPLY in self.extensions
         return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms
+
+    @property
+    def uses_vnni(self) -> bool:
+        return self.has_vnni and self.is_cpu and not self.is_mali and "vnni" not in self.refused_atoms
 
     @property
     def tiles_in_local_memory(self) -> bool:

@@ -78,6 +78,8 @@ class _Planner:
                 self._place(component, group.whole)
         for buffer, component in self._results.items():
             self._place_output(buffer, component)
+        for group in self._groups[:1]:
+            group.reason = "it is the first kernel"
         return Grouping(self._groups, self._placed)
 
     def _store_costly_inputs(self, component: Component) -> None:
@@ -94,7 +96,8 @@ class _Planner:
             elif isinstance(component, Attention) and self._graph.out_degree(operand) > 1 and cost:
                 self._store(base, "several attentions read it")
             elif in_inner_loop or costs.worth_storing(base, cost, evaluations, self._device):
-                self._store(base, "its reader would compute each element many times over")
+                host = self._latest_group(component) if isinstance(component, Map) else None
+                self._store(base, "its reader would compute each element many times over", host)
         while not self._fits_a_kernel(self._own_cone(component)):
             floating = [operand for operand in component.inputs if self._floats(operand)]
             if not floating:
@@ -108,11 +111,11 @@ class _Planner:
             if isinstance(component, Map):
                 yield operand, component.size * sum(read.detail == number for read in component.reads)
             elif isinstance(component, Contract) and number < 2:
-                yield operand, operand.size * costs.operand_reuse(component.shape[-1 - number], self._device)
+                yield operand, costs.operand_loads(operand, component.shape[-1 - number], self._device)
             elif isinstance(component, Attention) and number > 2:
                 yield operand, component.size // component.shape[-1] * component.inputs[1].shape[-1]
             elif isinstance(component, Attention) and number > 0:
-                yield operand, operand.size * costs.operand_reuse(component.shape[-2], self._device)
+                yield operand, costs.operand_loads(operand, component.shape[-2], self._device)
             elif not isinstance(component, View):
                 yield operand, operand.size
 
@@ -270,14 +273,17 @@ class _Planner:
     def _buffers(group: Group) -> int:
         return len(group.reads) + len(group.exposed) + len(group.outputs)
 
-    def _open(self, spanning: Component, reason: str) -> Group:
-        reason = "it is the first kernel" if not self._groups else reason if self._fuse else "fusion is off"
-        self._groups.append(Group(len(self._groups), spanning.shape, reason))
-        return self._groups[-1]
+    def _open(self, spanning: Component, reason: str, before: Group | None = None) -> Group:
+        number = before.number if before else len(self._groups)
+        for later in self._groups[number:]:
+            later.number += 1
+        self._groups.insert(number, Group(number, spanning.shape, reason if self._fuse else "fusion is off"))
+        return self._groups[number]
 
-    def _store(self, component: Component, reason: str) -> None:
-        """Give a floating component a group of its own."""
-        self._place(component, self._open(component, reason).whole)
+    def _store(self, component: Component, reason: str, host: Group | None = None) -> None:
+        """Give a floating component a group of its own: ahead of `host`, if its reader can then join that."""
+        before = None if host is self._latest_group(component) else host
+        self._place(component, self._open(component, reason, before).whole)
         self._cones.clear()
 
     def _place(self, component: Component, placement: Placement) -> None:

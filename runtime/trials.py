@@ -7,6 +7,7 @@ import pyopencl as cl
 
 from dynamic_fusion.codegen.atoms import ATOMS
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
+from dynamic_fusion.codegen.preparation import in_quads
 from dynamic_fusion.codegen.schedule import GroupTileSchedule, RegisterTileSchedule, Schedule
 from dynamic_fusion.fusion import views
 from dynamic_fusion.fusion.components import Buffer, Contract, MatMulKernel, MemoryType, source
@@ -41,9 +42,11 @@ def atom_works(engine: Engine, atom: str, lhs: DType, rhs: DType) -> bool:
             buffers[2].shape, buffers[2].dtype, (source(buffers[0]), views.swap_last_axes(source(buffers[1])))
         )
         kernels = plan_as_given(
-            {buffers[2]: product}, engine.description, choose=lambda _: _schedule(atom, lhs)
+            {buffers[2]: in_quads(product) if atom == "vnni" else product},
+            engine.description,
+            choose=lambda body: _schedule(atom, lhs) if body.product else None,
         )
-        key = ("trial", kernels[0].source, cache.device_key(engine.queue.device))
+        key = ("trial", kernels[-1].source, cache.device_key(engine.queue.device))
         # Only a pass is remembered on disk: a failure may have come from a full device.
         passed = cache.read(*key) == b"passed" or _passes(engine, kernels, buffers)
         if passed:
@@ -59,6 +62,8 @@ def _schedule(atom: str, dtype: DType) -> Schedule:
         return GroupTileSchedule(atom=atom, m0=128, n0=64, k0=depth, group_size=256, stages=3)
     if atom == "mmul":
         return RegisterTileSchedule(m0=2, n0=2, k0=1, kernel=MatMulKernel.MMUL, atom=atom, group_size=16)
+    if atom == "vnni":
+        return RegisterTileSchedule(m0=2, n0=16, k0=4, atom=atom, packs_lhs=True)
     return RegisterTileSchedule(m0=2, n0=2, k0=4, atom=atom)
 
 

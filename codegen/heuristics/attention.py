@@ -6,7 +6,6 @@ from dynamic_fusion.codegen.atoms import Atom, Dmma, Fma, Mma, Wgmma, atoms_for
 from dynamic_fusion.codegen.heuristics.sizes import power_of_two_above
 from dynamic_fusion.codegen.schedule import GroupAttentionSchedule, RegisterAttentionSchedule, Schedule
 from dynamic_fusion.codegen.skeletons.group_attention import Tiles
-from dynamic_fusion.codegen.skeletons.register_attention import TILE
 from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.index import ceil_div
@@ -38,9 +37,10 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
         width = width if size_generic else min(width, max(2, power_of_two_above(product.rows)))
         most = product.batches * ceil_div(product.rows, width) // (2 * device.compute_units)
         strips = 8 if size_generic else max(1, min(8, most, ceil_div(product.rows, width)))
-        for keys in (8, 16, 4) if device.is_cpu else (1,):
+        tile = 16 if device.is_cpu and device.vector_lanes == 16 else 6
+        for keys in (48, 96, 2 * tile) if device.is_cpu else (tile,):
             yield RegisterAttentionSchedule(
-                width=width, strips=strips if device.is_cpu else 1, keys=keys * TILE
+                width=width, strips=strips if device.is_cpu else 1, keys=keys, tile=tile
             )
 
 

@@ -83,9 +83,9 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
         overlaps = elements * body.row_length >= (2 if len(set(sizes_read)) > 1 else 4) * max(
             sizes_read, default=1
         )
-        if device.is_cpu or not (fills_device and overlaps):
+        if not (fills_device and overlaps) or (device.is_cpu and device.vector_lanes < 16):
             sweeps.reverse()
-        elif width > 4:
+        elif width > 4 and not device.is_cpu:
             widths.reverse()
             sweeps.sort(key=lambda sweep: sweep != 7)  # Converting float16 is work that neighbours share too.
     sizes = dict.fromkeys(

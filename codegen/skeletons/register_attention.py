@@ -14,8 +14,6 @@ from dynamic_fusion.fusion.body import Array, Body
 from dynamic_fusion.fusion.dtypes import FLOAT32
 from dynamic_fusion.fusion.index import Index, ceil_div, round_up, variable
 
-TILE = 6
-"""Vectors of sums that stay in registers."""
 _PACK_WIDTH = 8
 
 
@@ -27,7 +25,6 @@ def generate(writer: SourceWriter, body: Body, schedule: RegisterAttentionSchedu
         group_size=1,
         attention=attention,
         schedule=schedule,
-        tile=TILE,
     )
 
 
@@ -39,7 +36,7 @@ class _RegisterAttention:
         self._writer, self._body, self._schedule = writer, body, schedule
         self.scores, self.first, self.second = body.scores, body.scores.product, body.product
         self.depth_pitch = round_up(self.first.depth, _PACK_WIDTH)
-        self.value_pitch = round_up(round_up(self.second.columns, TILE), _PACK_WIDTH)
+        self.value_pitch = round_up(round_up(self.second.columns, schedule.tile), _PACK_WIDTH)
         queries = schedule.strips * schedule.width
         sizes = {
             "queries": queries * self.depth_pitch,

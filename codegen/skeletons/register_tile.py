@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import attrs
@@ -9,7 +10,8 @@ import attrs
 from dynamic_fusion.codegen import operands
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.block import Block
-from dynamic_fusion.codegen.geometry import count_gathers, is_contiguous
+from dynamic_fusion.codegen.geometry import is_contiguous
+from dynamic_fusion.codegen.panels import Panels
 from dynamic_fusion.codegen.point import Point, named
 from dynamic_fusion.codegen.row_program import RowProgram
 from dynamic_fusion.codegen.schedule import RegisterTileSchedule
@@ -19,15 +21,12 @@ from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Array, Body
 from dynamic_fusion.fusion.dtypes import FLOAT32, INT32
 from dynamic_fusion.fusion.expr import Expr
-from dynamic_fusion.fusion.index import Index, ceil_div, round_up, unravel, variable
+from dynamic_fusion.fusion.index import Index, ceil_div, unravel, variable
 from dynamic_fusion.fusion.packing import VECTOR_SIZES
 
 MMUL_LANES = 16
-_EXACT_IN_FLOAT = 2**24
-"""Integers up to this sum exactly in float32, which a CPU multiplies faster than int32."""
-_FLOAT_TERMS = 1024
-_PACK_WIDTH = 8
-_CACHE_LINE_BYTES = 64
+MAX_KEPT_SUMS = 2**16
+"""Of one work-item, from one block of K to the next."""
 
 
 def generate(writer: SourceWriter, body: Body, schedule: RegisterTileSchedule) -> KernelSource:
@@ -45,15 +44,13 @@ class _RegisterTile:
         is_mmul, is_fma = schedule.atom == "mmul", schedule.atom == "fma"
         self.dot_width = 1 if is_fma or product.sum_type == FLOAT32 else 4
         self.depth_step = 4 * self.dot_width if is_mmul else schedule.k0
+        # A CPU multiplies float32 faster than int32.
         self.term_type = FLOAT32 if is_fma and writer.device.is_cpu else product.sum_type
-        self.block_depth = product.depth
+        self.block_depth = min(product.depth, schedule.block_depth or product.depth)
         if self.term_type == FLOAT32 and not is_mmul:
-            terms = (
-                _FLOAT_TERMS
-                if product.sum_type == FLOAT32
-                else _EXACT_IN_FLOAT // operands.largest_term(product)
-            )
-            self.block_depth = min(product.depth, terms // self.depth_step * self.depth_step)
+            self.block_depth = min(self.block_depth, operands.longest_float_sum(product))
+        # VNNI's last step runs on into padding; other atoms finish a block term by term.
+        self.pads_depth = schedule.atom == "vnni"
         self.sums_operands = self.dot_width > 1 and operands.has_offsets(product)
         self._lhs, self._rhs = product.lhs, product.rhs
         if self.dot_width == 1:
@@ -61,10 +58,12 @@ class _RegisterTile:
             self._rhs = operands.widened(product.rhs, product.rhs_offset, self.term_type)
 
         self.span = schedule.n0 * schedule.column_tiles
-        self._pitch = round_up(product.depth, _PACK_WIDTH)
-        self.sums = Array("sums", product.sum_type, schedule.m0 * self.span, True, "private")
-        self.lhs_strip = Array("lhs_strip", self.term_type, schedule.m0 * self._pitch, True, "private")
-        self.rhs_panels = Array("rhs_panels", self.term_type, self.span * self._pitch, True, "private")
+        self.panels = Panels(product, schedule, self._lhs, self._rhs, self.block_depth)
+        strips = schedule.row_tiles if self.block_depth < product.depth else 1
+        # The same room whatever the rows, so that other sizes can share the build.
+        room = max(strips * schedule.m0 * self.span, MAX_KEPT_SUMS if strips > 1 else 0)
+        self.sums = Array("sums", product.sum_type, room, True, "private")
+        self._first_sum = variable("row_turn", strips, depth=1) * (schedule.m0 * self.span)
         self._locate(is_mmul)
 
     def _locate(self, is_mmul: bool) -> None:
@@ -84,17 +83,17 @@ class _RegisterTile:
         self.locate = block = Block(self._writer)
         item, in_range = block.counter("item", group * schedule.group_size + thread, items)
         block.leave_unless(Point(in_range=() if is_mmul else in_range), "return")
+        self._item, self._counts = item, counts[:3]
         batch, down, along, self._lane_row, self._lane_column = unravel(item, counts)
         self._batch = block.enter(Point(), "batch", self._body.axes[:-2], batch).known_in_range()
         self._first_row = (down * side + self._lane_row) * schedule.row_tiles
         self._first_column = (along * side + self._lane_column) * schedule.column_tiles
         self._leaves_early = not is_mmul
         self._row_turn = variable("row_turn", schedule.row_tiles, depth=1)
-        self._column_turn = variable("column_turn", schedule.column_tiles, depth=2)
+        self._column_turn = variable("column_turn", schedule.column_tiles // schedule.abreast, depth=2)
 
-    def _enter_columns(self, block: Block, inner: Index) -> Point:
-        number = self._first_column + self._column_turn
-        point = block.enter(self._batch, "column_tile", [self.product.n], number, inner)
+    def _enter_columns(self, block: Block, tile: Index, inner: Index) -> Point:
+        point = block.enter(self._batch, "column_tile", [self.product.n], self._first_column + tile, inner)
         return block.leave_unless(point, "break") if self._leaves_early else point
 
     def enter_row_tile(self) -> Block:
@@ -104,90 +103,83 @@ class _RegisterTile:
         )
         point = attrs.evolve(self._batch, in_range=in_range)
         self._strip = block.leave_unless(point, "break") if self._leaves_early else point
-        self._rows = []
-        for row in range(m0):
-            m = self._row_tile * m0 + row
-            if m.high >= product.rows or self._writer.keeps_guards:
-                last = self._writer.size(product.rows - 1)
-                block.write(f"const index_t m{row} = {block.index(m)} < {last} ? {block.index(m)} : {last};")
-                m = variable(f"m{row}", product.rows, depth=1)
-            self._rows.append(self._strip.at([product.m], m))
+        self._rows = [self._row(block, row, f"m{row}") for row in range(m0)]
+        if self.schedule.packs_lhs:
+            self.panels.pack_lhs(block, self._rows, self._row)
         return block
+
+    def _row(self, block: Block, row: Index | int, name: str = "m") -> Point:
+        """Of the strip; any past the edge repeat the last."""
+        m = block.clamped(name, self._row_tile * self.schedule.m0 + row, self.product.rows)
+        return self._strip.at([self.product.m], m)
 
     def pack_rhs(self) -> Block:
-        """Whichever way the rhs lies in memory, it is read in that order."""
-        block, product, n0 = Block(self._writer), self.product, self.schedule.n0
-        is_turned = is_contiguous(self._rhs, product.k) and not is_contiguous(self._rhs, product.n)
-        sweep = variable("sweep", _PACK_WIDTH if is_turned else 1, depth=8)
-        loops = [
-            ("column_turn", self.schedule.column_tiles),
-            ("piece", ceil_div(product.depth, sweep.high + 1)),
-        ]
-        is_by_rows = not is_turned and product.rhs.op == "load"
-        with block.loop(*loops[is_by_rows]) as first, block.loop(*loops[not is_by_rows]) as second:
-            piece = first if is_by_rows else second
-            point = block.enter(
-                self._enter_columns(block, lanes(n0)), "k", [product.k], piece, sweep, depth=3
-            )
-            offset = (self._column_turn * self._pitch + piece * (sweep.high + 1) + sweep) * n0 + lanes(n0)
-            for _ in block.sweep(sweep):
-                block.put(self.rhs_panels, offset, block.value(self._rhs, point.known_in_range()))
+        block, lane = Block(self._writer), lanes(self.schedule.n0)
+        self.panels.pack_rhs(block, lambda inside, tile: self._enter_columns(inside, tile, lane))
         return block
 
-    def pack_lhs(self) -> Block:
-        block, parts = Block(self._writer), list(expr.subexpressions(self._lhs))
-        width = next((n for n in (_PACK_WIDTH, 4) if not count_gathers(parts, self.product.k, n)), 1)
-        with block.loop("piece", ceil_div(self.product.depth, width)) as piece:
-            point = block.enter(Point(), "k", [self.product.k], piece, lanes(width), depth=3)
-            for number, row in enumerate(self._rows):
-                here = attrs.evolve(row, bindings={**row.bindings, **point.bindings}, ragged=point.ragged)
-                offset = piece * width + lanes(width) + number * self._pitch
-                block.put(self.lhs_strip, offset, block.value(self._lhs, here))
-        return block
-
-    def enter_column_tile(self) -> Block:
-        block, n0 = Block(self._writer), self.schedule.n0
-        self._column = lanes(n0) if self.schedule.atom == "fma" else variable("sweep", n0, depth=8)
-        self._columns = self._enter_columns(block, self._column)
-        if self._writer.device.prefetches and self.schedule.row_tiles > 1 and self.schedule.column_tiles > 1:
-            self._prefetch_next_strip(block)
+    def enter_column_tiles(self) -> Block:
+        """Of those abreast, any past the edge repeat the last."""
+        block, product, schedule = Block(self._writer), self.product, self.schedule
+        n0, first = schedule.n0, self._column_turn * schedule.abreast
+        self._column = lanes(n0) if schedule.atom in ("fma", "vnni") else variable("sweep", n0, depth=8)
+        self._tiles, self._columns = [first], [self._enter_columns(block, first, self._column)]
+        for place in range(1, schedule.abreast):
+            number = self._first_column + first + place
+            number = block.clamped(f"tile{place}", number, ceil_div(product.columns, n0), depth=2)
+            point = block.enter(self._batch, f"column_tile{place}", [product.n], number, self._column)
+            self._tiles.append(number - self._first_column)
+            self._columns.append(point.known_in_range())
+        self._ahead: Index | None = None
+        if self._writer.device.prefetches and schedule.row_tiles > 1 and schedule.column_tiles > 1:
+            self.panels.prefetch_strip(block, self._strip, self._row_tile + 1, self._column_turn)
             self._prefetch_epilogue(block)
+            self._aim_ahead(block, first + self._row_turn)
         return block
 
-    def _prefetch_next_strip(self, block: Block) -> None:
-        """A CPU does not foresee short rows read in turns. Each tile asks for its share of the next."""
-        product, lhs = self.product, self.product.lhs
-        if (
-            lhs.op != "load"
-            or lhs.indices[0].stride(product.k) != 1
-            or lhs.indices[0].stride(product.m) is None
-        ):
-            return
-        line = _CACHE_LINE_BYTES // lhs.dtype.itemsize
-        count = ceil_div(product.depth, line * self.schedule.column_tiles)
-        with block.loop("line", count) as number:
-            point = self._strip.at([product.k], (self._column_turn * count + number) * line)
-            for row in range(self.schedule.m0):
-                here = point.at([product.m], (self._row_tile + 1) * self.schedule.m0 + row)
-                block.prefetch(lhs.detail, lhs.indices[0].substitute(here.bindings))
+    def _aim_ahead(self, block: Block, tile: Index) -> None:
+        """As they sum, the first strips each ask for one of the panels that come next."""
+        product, schedule = self.product, self.schedule
+        batch, _, along = unravel(self._item + 1, self._counts)
+        same = self._batch.at([product.n], (self._first_column + tile) * schedule.n0)
+        following = Point().at(self._body.axes[:-2], batch)
+        following = following.at([product.n], (along * schedule.column_tiles + tile) * schedule.n0)
+        self._ahead = self.panels.aim_ahead(
+            block, f"row_turn < {schedule.abreast}", same, following, self._columns[0]
+        )
 
     def _prefetch_epilogue(self, block: Block) -> None:
         """The strip's stores come in a burst, which stalls unless their lines arrived during the sums."""
-        for array, offset in self._body.streams:
-            for row in self._rows:
-                block.prefetch(array, offset.substitute({**self._columns.bindings, **row.bindings}))
+        m0, is_last = self.schedule.m0, self.is_last_block
+        block.write(f"if ({is_last})" if is_last else "")
+        with block.loop("row", m0) as row:
+            for (array, offset), columns in itertools.product(self._body.streams, self._columns):
+                point = columns.at([self.product.m], self._row_tile * m0 + row)
+                block.prefetch(array, offset.substitute(point.bindings))
+
+    @property
+    def is_last_block(self) -> str:
+        return self.panels.is_last_block(Block(self._writer))
+
+    @property
+    def accumulators(self) -> list[list[str]]:
+        """For each row, its registers in the tiles abreast."""
+        places = (
+            [f"_{place}" for place in range(self.schedule.abreast)] if self.schedule.abreast > 1 else [""]
+        )
+        return [[f"acc{row}{place}" for place in places] for row in range(self.schedule.m0)]
 
     def step(self, count: int) -> Block:
         """Adds the `count` terms from `k` on to every sum of the tile."""
         block = Block(self._writer)
-        k = variable("k", self.product.depth - count + 1, depth=3)
+        steps = ceil_div(self.block_depth, count) if self.pads_depth else self.block_depth // count
+        k = variable("k", (steps - 1) * count + 1, depth=3)
         if count > 1:
-            k = block.counter("k_step", k // count, self.product.depth // count, depth=3)[0] * count
-        for statement in (
-            self._outer_products(block, k, count)
-            if self.schedule.atom == "fma"
-            else self._dots(block, k, count)
-        ):
+            k = block.counter("k_step", k // count, steps, depth=3)[0] * count
+        if self._ahead is not None:
+            block.prefetch(self.product.rhs.detail, self._ahead)
+        add = {"fma": self._outer_products, "vnni": self._quad_products}.get(self.schedule.atom, self._dots)
+        for statement in add(block, k, count):
             block.write(statement)
         return block
 
@@ -195,26 +187,39 @@ class _RegisterTile:
         product, schedule = self.product, self.schedule
         sweep = variable("sweep", count, depth=8)
         for _ in block.sweep(sweep):
-            if schedule.packs_rhs:
-                offset = (self._column_turn * self._pitch + k + sweep) * schedule.n0 + self._column
-                right = block.value(expr.load(self.rhs_panels, self.term_type, offset, ()))
-            else:
-                right = block.value(self._rhs, self._columns.at([product.k], k + sweep))
-            for row, left in enumerate(self._lhs_column(block, k + sweep)):
-                yield f"acc{row} += {left} * {right.widened(schedule.n0)};"
+            rights = [
+                block.value(self.panels.right(tile, k + sweep))
+                if schedule.packs_rhs
+                else block.value(self._rhs, columns.at([product.k], self.panels.first_k + k + sweep))
+                for tile, columns in zip(self._tiles, self._columns, strict=True)
+            ]
+            for names, left in zip(self.accumulators, self._lhs_column(block, k + sweep), strict=True):
+                for name, right in zip(names, rights, strict=True):
+                    yield f"{name} += {left} * {right.widened(schedule.n0)};"
+
+    def _quad_products(self, block: Block, k: Index, _count: int) -> Iterator[str]:
+        """Outer products of words, each four bytes along K. The rhs's padding cancels what follows K."""
+        product, first_k = self.product, self.panels.first_k
+        rights = [
+            block.value(operands.as_words(columns.at([product.k], first_k + k).resolve(product.rhs)))
+            for columns in self._columns
+        ]
+        for row, names in enumerate(self.accumulators):
+            left = block.value(operands.as_words(self.panels.left(row, k)))
+            for name, right in zip(names, rights, strict=True):
+                yield f"DOT({left.widened(16)}, {right.text}, {name});"
 
     def _lhs_column(self, block: Block, k: Index) -> Iterator[str]:
-        product, m0 = self.product, self.schedule.m0
+        product, m0, depth = self.product, self.schedule.m0, self.panels.first_k + k
         if self.schedule.packs_lhs:
-            for row in range(m0):
-                yield block.value(expr.load(self.lhs_strip, self.term_type, k + row * self._pitch, ())).text
+            yield from (block.value(self.panels.left(row, k)).text for row in range(m0))
         elif m0 in VECTOR_SIZES and not self._writer.device.is_cpu and is_contiguous(self._lhs, product.m):
             m = self._row_tile * m0 + lanes(m0)
             point = attrs.evolve(self._strip.at([product.m], m), ragged=(product.rows - 1 - m,))
-            column = block.value(self._lhs, point.at([product.k], k))
+            column = block.value(self._lhs, point.at([product.k], depth))
             yield from map(column.lane, range(m0))
         else:
-            yield from (block.value(self._lhs, row.at([product.k], k)).text for row in self._rows)
+            yield from (block.value(self._lhs, row.at([product.k], depth)).text for row in self._rows)
 
     def _dots(self, block: Block, k: Index, count: int) -> Iterator[str]:
         """For atoms that take a short vector along K from each side, and add to one sum."""
@@ -231,7 +236,7 @@ class _RegisterTile:
         for start in [k] if is_mmul else [k + first for first in range(0, count, width)]:
             lefts = [vector(self._lhs, row, start + self._lane_column * width) for row in self._rows]
             for column in block.sweep(self._column):
-                right = vector(self._rhs, self._columns, start + self._lane_row * width)
+                right = vector(self._rhs, self._columns[0], start + self._lane_row * width)
                 pairs = [(f"acc{row}", left) for row, left in enumerate(lefts)]
                 for name, left in pairs + [("rhs_sum", ones[self._lhs.dtype])] * self.sums_operands:
                     cell = Value(name, self.term_type, schedule.n0).lane(column)
@@ -242,11 +247,13 @@ class _RegisterTile:
     def keep_sums(self, adds: bool) -> Block:
         """Moves the tile's registers to its place in the strip."""
         block, n0 = Block(self._writer), self.schedule.n0
-        for row in range(self.schedule.m0):
-            offset = self._column_turn * n0 + lanes(n0) + row * self.span
-            total = expr.cast(named(f"acc{row}", self.term_type, n0), self.sums.dtype)
-            total = total + expr.load(self.sums, self.sums.dtype, offset, ()) if adds else total
-            block.put(self.sums, offset, block.value(total))
+        for row, names in enumerate(self.accumulators):
+            for place, name in enumerate(names):
+                tile = self._column_turn * len(names) + place
+                offset = self._first_sum + row * self.span + tile * n0 + lanes(n0)
+                total = expr.cast(named(name, self.term_type, n0), self.sums.dtype)
+                total = total + expr.load(self.sums, self.sums.dtype, offset, ()) if adds else total
+                block.put(self.sums, offset, block.value(total))
         return block
 
     def epilogue(self) -> Block:
@@ -256,7 +263,7 @@ class _RegisterTile:
             point = block.enter(self._strip, "m", [product.m], self._row_tile * schedule.m0 + row)
 
             def result(column: Index) -> Expr:
-                raw = expr.load(self.sums, self.sums.dtype, row * self.span + column, ())
+                raw = expr.load(self.sums, self.sums.dtype, self._first_sum + row * self.span + column, ())
                 if not self.sums_operands:
                     return raw
                 return operands.corrected(

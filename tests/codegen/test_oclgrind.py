@@ -41,6 +41,14 @@ SUITES = {
             (workloads.attention, "in registers"),
         ],
     ),
+    "wide CPU": (
+        attrs.evolve(CPU, name="Oclgrind as a CPU", vector_lanes=16),
+        [
+            (matmul((13, 7, 70)), "abreast"),
+            (matmul((13, 590, 19)), "abreast"),
+            (workloads.attention, "in registers"),
+        ],
+    ),
     "GPU": (
         GPU,
         [

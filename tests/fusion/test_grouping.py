@@ -217,3 +217,13 @@ def test_explain_reports_groups_savings_reasons_and_the_peak(cases):
     apart = cases.check(fuse=False).kernels
     assert [kernel.operators[0] for kernel in apart] == ["GpuMatMul", "GpuTanh"] * 5
     assert {kernel.reason for kernel in apart[1:]} == {"fusion is off"}
+
+
+def test_costly_work_on_a_bias_is_done_ahead_so_that_the_epilogue_still_fuses(context):
+    cases = cases_for(context, CPU)
+    x, w, bias = cases.random((1024, 8)), cases.random((8, 256)), cases.random(256)
+    y = cases.op(df.GpuAdd, cases.op(df.GpuMatMul, x, w), cases.op(df.GpuTanh, bias))
+    cases.expect(y, np.float64(x) @ w + np.tanh(np.float64(bias)))
+    kernels = cases.check().kernels if context.description.is_cpu else planned(cases)
+    assert [kernel.operators for kernel in kernels] == [("GpuTanh",), ("GpuMatMul", "GpuAdd")]
+    assert "reads its operands whole" in kernels[1].reason

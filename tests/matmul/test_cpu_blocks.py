@@ -1,0 +1,133 @@
+"""A CPU's products: tiles abreast, blocks of K, packed windows, and 8-bit weights on VNNI."""
+
+import numpy as np
+import pytest
+
+import dynamic_fusion as df
+from dynamic_fusion.codegen.heuristics import candidates
+from dynamic_fusion.runtime.records import Records
+from tests.support import references
+from tests.support.cases import assert_close
+from tests.support.guards import run_guarded
+from tests.support.plans import CPU, cases_for, planned
+from tests.support.products import expect_product
+from tests.support.references import wide
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_cpu(context):
+    if not context.description.is_cpu:
+        pytest.skip("these kernels need a CPU's private memory")
+
+
+@pytest.fixture(params=[8, 16], ids=["8 lanes", "16 lanes"])
+def cpu_cases(context, request):
+    return cases_for(context, vector_lanes=request.param, compute_units=2)
+
+
+@pytest.fixture
+def vnni_cases(context):
+    if not context.description.has_vnni:
+        pytest.skip("this CPU has no VNNI")
+    return cases_for(context, compute_units=2)
+
+
+def check_on_vnni(cases):
+    runtime = cases.check()
+    if "vnni" in runtime.explain().refused_atoms:
+        pytest.skip("this driver does not compile VNNI")
+    assert {kernel.atom for kernel in runtime.kernels} == {"vnni"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "sides"),
+    [
+        ((2, 29, 1201, 83), "float32", (False, False)),
+        ((31, 577, 109), "float16", (True, True)),
+        ((23, 531, 35), "uint8", (False, True)),
+    ],
+)
+def test_blocks_of_k_and_tiles_abreast_at_ragged_sizes(cpu_cases, shape, dtype, sides):
+    expect_product(cpu_cases, shape, dtype, *sides)
+    (kernel,) = cpu_cases.check().kernels
+    assert 0 < kernel.schedule.block_depth < shape[-2]
+    assert (kernel.schedule.abreast > 1) == (cpu_cases.context.description.vector_lanes == 16)
+
+
+def test_blocks_of_k_that_k0_does_not_divide(cpu_cases):
+    expect_product(cpu_cases, (9, 600, 5), "uint8", adj_lhs=True, m0=4, n0=4, k0=31)
+    assert cpu_cases.check().kernels[0].schedule.block_depth % 31
+
+
+@pytest.mark.parametrize("place", [1, 2, -1])
+def test_the_tuner_s_other_candidates_stay_in_bounds(context, monkeypatch, place):
+    cases = cases_for(context, vector_lanes=16)
+    monkeypatch.setattr(Records, "find", lambda _, body, device: list(candidates(body, device))[place])
+    x, w = cases.random((50, 1100)), cases.random((1100, 150))
+    out = df.GpuOutput.create_op(cases.sketch, cases.op(df.GpuMatMul, x, cases.context.create_constant(w)))
+    assert_close(run_guarded(df.ClWorkloadRuntime(cases.sketch), cases.feeds)[out], wide(x) @ w, atol=4e-5)
+
+
+def test_rows_are_reduced_after_the_last_block_of_k(cpu_cases):
+    x, w = cpu_cases.random((60, 700)), cpu_cases.random((700, 40)) / 8
+    y = cpu_cases.op(df.GpuSoftmax, cpu_cases.op(df.GpuMatMul, x, cpu_cases.context.create_constant(w)))
+    cpu_cases.expect(y, references.softmax(wide(x) @ w))
+    (kernel,) = cpu_cases.check().kernels
+    assert kernel.schedule.block_depth
+
+
+@pytest.mark.parametrize(("channels", "side"), [(3, 5), (67, 3), (80, 3)])
+def test_windows_inside_the_image_and_over_its_edges(cpu_cases, channels, side):
+    image, filters = cpu_cases.random((2, 9, 11, channels)), cpu_cases.random((20, side, side, channels))
+    y = cpu_cases.op(df.GpuConv2d, image, cpu_cases.context.create_constant(filters), pad=side // 2)
+    padded = np.pad(wide(image), [(0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))
+    cpu_cases.expect(y, np.einsum("bhwcij,oijc->bhwo", windows, filters), atol=2e-5)
+    assert len(cpu_cases.check().kernels) == 1
+
+
+@pytest.mark.parametrize(
+    ("types", "shape"),
+    [
+        (("int8", "int8"), (2, 13, 2405, 70)),
+        (("int8", "uint8"), (1, 1, 64, 3)),
+        (("uint8", "int8"), (1, 37, 27, 100)),
+        (("uint8", "uint8"), (3, 7, 2, 16)),
+    ],
+)
+def test_vnni_sums_are_exact(vnni_cases, types, shape):
+    batch, rows, depth, columns = shape
+    a, b = vnni_cases.random((batch, rows, depth), types[0]), vnni_cases.random((depth, columns), types[1])
+    vnni_cases.expect(
+        vnni_cases.op(df.GpuMatMul, a, vnni_cases.context.create_constant(b)), wide(a) @ wide(b)
+    )
+    check_on_vnni(vnni_cases)
+
+
+def test_vnni_s_shifted_sums_may_wrap_on_the_way(vnni_cases):
+    a, b = np.full((17, 131_071), 127, np.int8), np.full((131_071, 17), -128, np.int8)
+    vnni_cases.expect(
+        vnni_cases.op(df.GpuMatMul, a, vnni_cases.context.create_constant(b)), wide(a) @ wide(b)
+    )
+    check_on_vnni(vnni_cases)
+
+
+def test_vnni_convolution_with_an_offset_at_the_border(vnni_cases):
+    image, filters = vnni_cases.random((1, 6, 7, 5), "int8"), vnni_cases.random((18, 3, 3, 5), "int8")
+    codes = vnni_cases.input(image, df.Quantization(1, -9))
+    weights = vnni_cases.context.create_constant(filters, quantization=df.Quantization(1))
+    padded = np.pad(wide(image) + 9, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    expected = np.einsum("bhwcij,oijc->bhwo", windows, filters)
+    vnni_cases.expect(vnni_cases.op(df.GpuConv2d, codes, weights, pad=1), expected, exact=True)
+    check_on_vnni(vnni_cases)
+
+
+@pytest.mark.parametrize(("has_vnni", "atom"), [(True, "vnni"), (False, "fma")])
+def test_a_large_quantized_layer_is_one_kernel(context, has_vnni, atom):
+    cases = cases_for(context, CPU, vector_lanes=16, has_vnni=has_vnni)
+    codes = cases.info((4096, 512), "int8", df.Quantization(0.5))
+    weights = cases.context.create_constant(np.ones((512, 2048), np.int8), quantization=df.Quantization(0.25))
+    y = cases.op(df.GpuRelu, cases.op(df.GpuMatMul, codes, weights))
+    y = cases.op(df.GpuQuantize, y, data_type=np.int8, quantization=df.Quantization(2))
+    assert [kernel.atom for kernel in planned(cases, y)] == [atom]
