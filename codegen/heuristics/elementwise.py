@@ -76,7 +76,7 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
             ]  # Rows this short are stored whole only if neighbouring work-items hold neighbouring rows.
     elif body.reductions:
         widths = [width, width // 2] if width > 2 else widths
-        sweeps = [n for n in (4, 7, 8, 2, 3, 1) if swept % n == 0 and n * body.row_length <= _MAX_SWEPT_CELLS]
+        sweeps = [n for n in (7, 4, 8, 2, 3, 1) if swept % n == 0 and n * body.row_length <= _MAX_SWEPT_CELLS]
         # Neighbours share loads only where their windows overlap much, and then take many registers.
         sizes_read = [array.size for array, _ in body.accesses if not array.is_written]
         # Weights are shared too, so with them less overlap is enough.
@@ -87,13 +87,11 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
             sweeps.reverse()
         elif width > 4 and not device.is_cpu:
             widths.reverse()
-            sweeps.sort(key=lambda sweep: sweep != 7)  # Converting float16 is work that neighbours share too.
     sizes = dict.fromkeys(
         _group_size(device, size) for size in (128 if body.reductions else 256, 128, 256, 512)
     )
-    # Narrow loads, and loads that wait for an index, keep memory busy only if each work-item has several.
-    is_slow = width < geometry.vector_width(body) or any(offset.computed for _, offset in body.accesses)
-    wants_several = is_slow and not walk.transposed and fills_device
+    # Narrow loads keep memory busy only if each work-item has several.
+    wants_several = width < geometry.vector_width(body) and not walk.transposed and fills_device
     step_counts = [1] if body.reductions or device.is_cpu else [4, 1, 2] if wants_several else [1, 2, 4]
     for size, steps, lanes, sweep in itertools.product(sizes, step_counts, widths, sweeps):
         schedule = PointwiseSchedule(width=lanes, group_size=size, steps=steps, sweep=sweep)
