@@ -39,6 +39,7 @@ class GpuWorkloadContext:
         )
         self.queue = open_queue(device)
         self.device = self.queue.device
+        self._opencl_context = self.queue.context  # Intel's queues do not keep theirs alive.
         described = description or DeviceDescription.of(self.device)
         self.description = attrs.evolve(described, target=target or described.target)
 

@@ -86,7 +86,7 @@ class DeviceDescription:
     ptx_architecture: int = 0
     """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
     has_vnni: bool = False
-    """Whether this is the host's CPU, and that has AVX-512's dot product of bytes."""
+    """Whether kernels can use AVX-512's dot product of bytes."""
     emulates_mmul: bool = False
     """Run `arm_matrix_multiply` through local memory, to exercise its kernels away from Mali."""
     refused_atoms: frozenset[str] = frozenset()
@@ -98,16 +98,13 @@ class DeviceDescription:
         architecture = 0
         if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
             architecture = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        has_images, is_cpu = bool(device.image_support), bool(device.type & cl.device_type.CPU)
-        lanes = min(16, max(4, device.native_vector_width_float))
-        # OpenCL has no word for this instruction, and NumPy has asked the processor already.
-        levels = np.show_config("dicts")["SIMD Extensions"].get("found", ()) if is_cpu and lanes == 16 else ()
+        has_images = bool(device.image_support)
         return cls(
             name=device.name.strip(),
-            is_cpu=is_cpu,
+            is_cpu=bool(device.type & cl.device_type.CPU),
             target=GpuTarget.from_device_name(device.name),
             compute_units=device.max_compute_units,
-            vector_lanes=lanes,
+            vector_lanes=min(16, max(4, device.native_vector_width_float)),
             max_work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=max(device.local_mem_size, _NVIDIA_LOCAL_KB.get(architecture, 0) * 1024),
             parameter_bytes=device.max_parameter_size,
@@ -118,7 +115,7 @@ class DeviceDescription:
             image_pitch_pixels=_image_alignment(device, cl.device_info.IMAGE_PITCH_ALIGNMENT),
             image_base_pixels=_image_alignment(device, cl.device_info.IMAGE_BASE_ADDRESS_ALIGNMENT),
             ptx_architecture=architecture,
-            has_vnni=not _VNNI_LEVELS.isdisjoint(levels),
+            has_vnni=_has_vnni(device),
         )
 
     @property
@@ -156,6 +153,14 @@ class DeviceDescription:
     def max_buffers(self) -> int:
         """Buffers that one kernel may take; a quarter of the argument space is left for sizes."""
         return min(96, self.parameter_bytes * 3 // 4 // 8)
+
+
+def _has_vnni(device: cl.Device) -> bool:
+    """OpenCL has no word for it, but NumPy has asked the processor. Only PoCL takes inline assembly."""
+    is_pocl = device.platform.name == "Portable Computing Language"
+    if not (is_pocl and device.type & cl.device_type.CPU and device.native_vector_width_float == 16):
+        return False
+    return not _VNNI_LEVELS.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
 
 
 def _image_alignment(device: cl.Device, query: int) -> int:

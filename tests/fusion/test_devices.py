@@ -7,6 +7,7 @@ from unittest import mock
 import pyopencl as cl
 import pytest
 
+from dynamic_fusion import GpuWorkloadContext
 from dynamic_fusion.fusion import devices
 from dynamic_fusion.fusion.devices import open_queue, usable_devices
 from dynamic_fusion.fusion.errors import DeviceError
@@ -69,6 +70,11 @@ def test_pyopencl_objects_are_used_as_given(device):
     assert open_queue(queue) is queue
     assert open_queue(context).context == context
     assert open_queue(device).device == device
+
+
+def test_a_context_that_the_caller_drops_stays_usable(device):
+    context = GpuWorkloadContext(cl.Context([device]))
+    assert context.create_constant([True, False]).shape == (2,)
 
 
 def test_queues_on_one_device_share_a_context(device):

@@ -28,15 +28,12 @@ def cpu_cases(context, request):
 @pytest.fixture
 def vnni_cases(context):
     if not context.description.has_vnni:
-        pytest.skip("this CPU has no VNNI")
+        pytest.skip("this device has no VNNI")
     return cases_for(context, compute_units=2)
 
 
 def check_on_vnni(cases):
-    runtime = cases.check()
-    if "vnni" in runtime.explain().refused_atoms:
-        pytest.skip("this driver does not compile VNNI")
-    assert {kernel.atom for kernel in runtime.kernels} == {"vnni"}
+    assert {kernel.atom for kernel in cases.check().kernels} == {"vnni"}
 
 
 @pytest.mark.parametrize(

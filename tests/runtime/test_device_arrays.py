@@ -177,7 +177,8 @@ def test_wrong_device_arrays_are_refused_by_name(context, pair, put, tensors):
         return over(cl.Buffer(context.queue.context, flags, A.nbytes))
 
     room, large = put(ROOM), put(np.zeros(4096, np.float32)).base_data
-    foreign = cl_array.to_device(cl.CommandQueue(cl.Context([context.device])), A)
+    other = cl.Context([context.device])  # Intel's queues do not keep their context alive.
+    foreign = cl_array.to_device(cl.CommandQueue(other), A)
     for changes, complaint in [
         ({"a": A}, "bind takes pyopencl arrays, but .*'a'"),
         ({"a": foreign}, "'a'.* another OpenCL context"),
