@@ -85,7 +85,7 @@ def main() -> int | str:
         "--suite",
         action="append",
         default=[],
-        choices=[name for name in suites() if name not in {"launch", "interfaces", "models"}],
+        choices=[name for name in suites() if name not in {"launch", "interfaces", "models", "transformers"}],
         help="all of its workloads; repeat for more (default: one workload each of six suites)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")

@@ -10,7 +10,8 @@ from benchmarks import models
 from benchmarks.case import Array
 from benchmarks.workload import ModelWorkload
 
-_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+# For a quantized model, the error at a cosine similarity of 0.99.
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "int8": math.sqrt(2 * 0.01)}
 
 
 class ModelCase:
@@ -20,7 +21,9 @@ class ModelCase:
         self.workload, self.on_gpu = workload, on_gpu
         self.path = models.onnx_file(workload.model, pretrained=False)
         self.feeds = models.feeds(workload.model, workload.batch)
-        self._sampled = sorted({0, workload.batch - 1})
+        # A quantized model takes its scales from the whole batch.
+        is_whole = workload.dtype == "int8"
+        self._sampled = [*range(workload.batch)] if is_whole else sorted({0, workload.batch - 1})
 
     @functools.cached_property
     def _reference(self) -> Array:
@@ -39,7 +42,7 @@ class ModelCase:
         )
 
     def check(self, results: Sequence[Array]) -> tuple[float, bool]:
-        """The relative error of the batch's first and last entries, and whether it is within tolerance."""
+        """The relative error of the batch's sampled entries, and whether it is within tolerance."""
         (result,) = results
         error = math.sqrt(
             np.square(result[self._sampled] - self._reference).sum() / np.square(self._reference).sum()

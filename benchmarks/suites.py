@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks import graphs
 from benchmarks.contenders import PEERS
+from benchmarks.models import QUANTIZED
 from benchmarks.workload import AnyWorkload, Input, Interface, ModelWorkload, Workload
 
 _PRODUCT_TYPES = ("float32", "float16", "int8")
@@ -283,6 +284,15 @@ def _models(gpu: bool) -> Iterable[ModelWorkload]:
         ("mobilenetv2", 0.30e9, 3.5e6),
         ("minilm", 1.43e9, 10.6e6),
     ]
+    return _at_both_batches(sizes, gpu)
+
+
+def _transformers(gpu: bool) -> Iterable[ModelWorkload]:
+    quantized = [ModelWorkload(QUANTIZED, 1.43e9, 10.6e6, batch, "int8") for batch in (1, 32)]
+    return _at_both_batches([("vit", 17.56e9, 86.6e6), ("distilgpt2", 10.53e9, 81.1e6)], gpu) + quantized
+
+
+def _at_both_batches(sizes: list[tuple[str, float, float]], gpu: bool) -> list[ModelWorkload]:
     dtypes = ["float32", "float16"] if gpu else ["float32"]
     return [ModelWorkload(*size, batch, dtype) for dtype in dtypes for batch in (1, 32) for size in sizes]
 
@@ -315,4 +325,5 @@ def suites(seed: int = 0) -> dict[str, Suite]:
         "families": Suite(_families),
         "interfaces": Suite(_interfaces, peers=("eager", "pinned", "ort")),
         "models": Suite(_models),
+        "transformers": Suite(_transformers),
     }

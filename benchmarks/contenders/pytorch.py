@@ -214,6 +214,8 @@ def _network(model: str) -> Any:
 
 
 def _prepare_model(case: ModelCase, *, replay: bool) -> Prepared:
+    if case.workload.model == models.QUANTIZED:
+        raise UnsupportedError("the quantized model exists only as ONNX")
     device, dtype = _device(case), getattr(torch, case.workload.dtype)
     try:
         network = copy.deepcopy(_network(case.workload.model))  # `to` converts it in place

@@ -112,7 +112,7 @@ def searched(case: Case) -> Prepared:
 def model(case: ModelCase) -> Prepared:
     tinygrad.Device["CL"].allocator.free_cache()
     runner = onnx.OnnxRunner(
-        case.path if case.workload.dtype == "float32" else models.float16_file(case.path)
+        models.float16_file(case.path) if case.workload.dtype == "float16" else case.path
     )
     # Small tensors stay where they are, since the runner reads shapes and axes from them.
     for name, weights in runner.graph_values.items():
