@@ -2,7 +2,7 @@
 
     python examples/classify_picture.py PICTURE
 
-Needs `pip install onnx onnxscript timm`, and downloads 47 MB.
+Needs `pip install ".[onnx]" onnxscript timm`, and downloads 47 MB.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python examples/sentence_similarity.py "A query" "A candidate" "Another candidate"
 
-Needs `pip install onnx huggingface-hub tokenizers`, and downloads 90 MB.
+Needs `pip install ".[onnx]" huggingface-hub tokenizers`, and downloads 90 MB.
 """
 
 import sys

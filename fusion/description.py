@@ -94,6 +94,7 @@ class DeviceDescription:
 
     @classmethod
     def of(cls, device: cl.Device) -> DeviceDescription:
+        """What a device's driver reports."""
         extensions = frozenset(device.extensions.split())
         architecture = 0
         if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
@@ -128,6 +129,7 @@ class DeviceDescription:
 
     @property
     def is_mali(self) -> bool:
+        """Whether Mali's heuristics apply, by the device's name or on request."""
         return self.target is not GpuTarget.NONE
 
     @property
@@ -137,11 +139,13 @@ class DeviceDescription:
 
     @property
     def has_mmul(self) -> bool:
+        """Whether `arm_matrix_multiply` is offered or emulated, and has not failed its trial."""
         offered = self.emulates_mmul or ARM_MATRIX_MULTIPLY in self.extensions
         return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms
 
     @property
     def uses_vnni(self) -> bool:
+        """Whether 8-bit weights are laid out for VNNI."""
         return self.has_vnni and self.is_cpu and not self.is_mali and "vnni" not in self.refused_atoms
 
     @property

@@ -169,7 +169,9 @@ def _shared_context(device: cl.Device) -> cl.Context:
 
 def _nothing_works(faults: list[str]) -> DeviceError:
     found = "; ".join(faults) or "no driver offers one"
-    return DeviceError(f"no usable OpenCL device: {found}. {_INSTALL}")
+    return DeviceError(
+        f"no usable OpenCL device: {found}. {'Or use another driver. ' * bool(faults)}{_INSTALL}"
+    )
 
 
 def _fault(device: cl.Device) -> str | None:

@@ -49,7 +49,10 @@ class Drawing:
         kind = target.suffix.lower().removeprefix(".")
         if kind not in ("svg", "png", "pdf", "dot", "gv"):
             raise FusionError(f"cannot tell the format of {target}; end it in .svg, .png, .pdf, .dot or .gv")
-        target.write_bytes(self.dot.encode() if kind in ("dot", "gv") else self._render(kind))
+        try:
+            target.write_bytes(self.dot.encode() if kind in ("dot", "gv") else self._render(kind))
+        except OSError as error:
+            raise FusionError(f"{target} cannot be written: {error.strerror}") from error
 
     def _repr_svg_(self) -> str | None:
         try:

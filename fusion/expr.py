@@ -135,6 +135,7 @@ def operation(op: str, dtype: DType, *arguments: Expr, detail: Hashable = None) 
 
 
 def constant(value: Any, dtype: DType) -> Expr:
+    """`value`, converted as NumPy converts it."""
     with np.errstate(over="ignore"):
         return operation("constant", dtype, detail=np.array(value, dtype).tobytes())
 

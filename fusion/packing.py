@@ -37,6 +37,7 @@ class ReshapedRhs:
         return cls(k=k, n=n, n0=hints.n0 or 16, k0=hints.k0 or 4)
 
     def check(self) -> None:
+        """Refuse a layout whose sizes are not valid."""
         sizes = (self.k, self.n, self.n0, self.k0, self.h0)
         require(
             all(isinstance(size, int) for size in sizes), f"k, n, n0, k0 and h0 must be integers, not {sizes}"
@@ -66,6 +67,7 @@ class ReshapedRhs:
         return [*range(batch_rank), *(batch_rank + axis for axis in (2, 0, *inner))]
 
     def pack(self, matrix: Component) -> Component:
+        """A view of (..., k, n) in this layout, padded with zeros."""
         batch = matrix.shape[:-2]
         cut = views.blocks(
             views.blocks(views.blocks(matrix, -2, self.k0), -1, self.n0 * self.h0), -1, self.n0
@@ -73,6 +75,7 @@ class ReshapedRhs:
         return views.reshape(views.transpose(cut, self._order(len(batch))), batch + self.shape)
 
     def unpack(self, packed: Component) -> Component:
+        """The view that undoes `pack`."""
         batch, rows = packed.shape[:-2], self.shape[0]
         cut = (*batch, ceil_div(self.k, self.k0), self.k0, rows, self.h0, self.n0)
         order = self._order(len(batch))

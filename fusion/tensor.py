@@ -45,6 +45,7 @@ class Quantization:
 
     @property
     def tensors(self) -> list[TensorInfo]:
+        """Those of the scale and the offset that are tensors."""
         return [value for value in (self.scale, self.offset) if isinstance(value, TensorInfo)]
 
     def check(self, shape: Shape, dtype: DType) -> None:
@@ -106,18 +107,22 @@ class TensorInfo:
 
     @property
     def shape(self) -> Shape:
+        """The extents, outermost first, as in NumPy."""
         return self.component.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the stored elements; for a quantized tensor, of its codes."""
         return self.component.dtype
 
     @property
     def memory_type(self) -> MemoryType:
+        """An input or output is USER, and an operator's result VIRTUAL."""
         return self.buffer.memory_type if self.buffer else MemoryType.VIRTUAL
 
     @property
     def is_quantized_byte(self) -> bool:
+        """Whether it holds 8-bit codes, which products multiply as integers."""
         return self.quantization is not None and self.dtype in BYTES
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -63,8 +64,12 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
                 value, lambda field, part: _checked(field, part, _annotations(type(value))[field])
             )
     wanted = " or ".join(map(_describe, choices))
-    found = f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else repr(value)[:80]
-    advice = "; make a tensor of it with create_constant" if isinstance(value, np.ndarray) else ""
+    found, advice = repr(value)[:80], ""
+    if isinstance(value, np.ndarray):
+        found, advice = f"an array of shape {value.shape}", "; make a tensor of it with create_constant"
+    elif keyword := re.search("(Attributes|Settings)$", type(value).__name__):
+        found = f"a {type(value).__name__}"
+        advice = f"; pass that as {keyword[0].lower()}=" * (name != keyword[0].lower())
     raise ValidationError(f"{name} is {found}; it must be {wanted}{advice}")
 
 

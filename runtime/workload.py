@@ -30,6 +30,10 @@ class BoundCall(Protocol):
     def __call__(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event: ...
 
 
+class _NotAnOutputError(BindingError, KeyError):
+    __str__ = BindingError.__str__  # KeyError's would quote the sentence.
+
+
 class Outputs(dict[Any, Any]):
     """The results of a run by `TensorInfo`. A name finds its result too."""
 
@@ -37,7 +41,7 @@ class Outputs(dict[Any, Any]):
         for tensor, array in self.items():
             if key is not None and tensor.name == key:
                 return array
-        raise KeyError(key)
+        raise _NotAnOutputError(f"{key!r} is not an output; GpuOutput.create_op gave {list(self)[:12]}")
 
     def __contains__(self, key: object) -> bool:
         return super().__contains__(key) or any(key is not None and tensor.name == key for tensor in self)

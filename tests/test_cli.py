@@ -1,5 +1,6 @@
 """The command `dynamic-fusion`."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -51,6 +52,19 @@ def test_devices(command, context):
     assert all(path in printed for path in default["fast_paths"].values())
 
 
+def test_devices_are_listed_despite_a_wrong_choice_and_say_how_to_choose(command, monkeypatch):
+    monkeypatch.setenv("PYOPENCL_CTX", "nonesuch")
+    status, printed, complaint = command("devices", "--json")
+    assert (status, complaint.startswith("warning: PYOPENCL_CTX")) == (0, True)
+    device = json.loads(printed)[-1]
+    monkeypatch.setenv("PYOPENCL_CTX", device["pyopencl_ctx"])
+    assert json.loads(command("devices", "--json")[1])[-1]["default"]
+
+
+def test_version(command):
+    assert command("--version")[:2] == (0, f"dynamic-fusion {importlib.metadata.version('dynamic-fusion')}\n")
+
+
 @pytest.mark.parametrize(
     ("device", "dtype", "path"),
     [
@@ -98,19 +112,30 @@ def test_file_names_stay_apart():
 
 def test_explain(command, model, tmp_path):
     status, printed, _ = command(
-        "explain", model, "--shape", "batch=4", "--sources", "cl", "--picture", "plan.dot"
+        "explain", model, "--shape", "batch=4", "--sources", "cl", "--picture", "new/plan.dot"
     )
     assert status == 0
     assert "GpuAdd, GpuRelu" in printed
     (kernel,) = json.loads(command("explain", model, "--shape", "x=4x16", "--json")[1])["kernels"]
     assert kernel["name"] in (tmp_path / "cl" / f"000_{kernel['name']}.cl").read_text()
-    assert "GpuRelu" in (tmp_path / "plan.dot").read_text()
+    assert "GpuRelu" in (tmp_path / "new" / "plan.dot").read_text()
 
 
 def test_bench(command, model):
     assert "bound device arrays" in command("bench", model, "--input", "x=x.npy", "--seconds", 0)[1]
     report = json.loads(command("bench", model, "--shape", "batch=4", "--seconds", 0, "--json")[1])
     assert min(report["numpy_seconds"], report["bound_seconds"], report["kernels"][0]["seconds"]) > 0
+
+
+def test_inputs_in_any_byte_order_and_with_any_name_size_the_others(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    proto = model_of("(float[n, 16] a, float[n, 16] b) => (float[n, 16] y) { y = Add(a, b) }")
+    proto.graph.input[0].name = proto.graph.node[0].input[0] = "a=1"
+    onnx.save(proto, "two.onnx")
+    np.save("a=b.npy", np.asfortranarray(normal(3, 16), ">f4"))
+    status, printed, _ = command("bench", "two.onnx", "--input", "a=1=a=b.npy", "--seconds", 0, "--json")
+    assert status == 0
+    assert json.loads(printed)["kernels"][0]["operators"] == ["GpuAdd"]
 
 
 def test_tune(command, model, tmp_path, monkeypatch):
@@ -127,13 +152,13 @@ def test_tune(command, model, tmp_path, monkeypatch):
     [
         ("run missing.onnx", "'missing.onnx' cannot be read"),
         ("run x.npy", "is not ONNX"),
-        ("run model.onnx", "no array was fed for 'x'"),
+        ("run model.onnx", "no array was fed for 'x'; use --input"),
         ("run model.onnx --input x.npy", "NAME=FILE.npy"),
         ("run model.onnx --input x=missing.npy", "'missing.npy' cannot be read"),
         ("run model.onnx --input x=model.onnx", "cannot be read as a .npy file"),
         ("run model.onnx --input x=x.npy --input x=x.npy", "twice"),
-        ("run model.onnx --input x=x.npy --output x.npy", "x.npy"),
-        ("explain model.onnx", "--shape"),
+        ("run model.onnx --input x=x.npy --output x.npy", "'x.npy' is a file"),
+        ("explain model.onnx", "--shape x=2x16 or --shape batch=2"),
         ("explain model.onnx --shape x=4xq", "not a shape"),
         ("explain model.onnx --shape z=4", "['batch']"),
         ("explain model.onnx --shape batch=999999999999", "allocates at most"),

@@ -1,6 +1,8 @@
 """The command `dynamic-fusion`."""
 
+import importlib.metadata
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,6 +18,21 @@ app = typer.Typer(
 )
 for _command in (devices.devices, demo.demo, models.run, models.explain, models.bench, models.tune):
     app.command()(_command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"dynamic-fusion {importlib.metadata.version('dynamic-fusion')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -12,11 +12,16 @@ from dynamic_fusion.fusion.context import GpuWorkloadContext
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.devices import usable_devices
 from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT8, DType
+from dynamic_fusion.fusion.errors import DeviceError
 
 
 def devices(as_json: JsonOption = False) -> None:
     """List the OpenCL devices that work, and the fast paths that each gets."""
-    usable, default = usable_devices(), GpuWorkloadContext().device
+    usable, default = usable_devices(), None
+    try:
+        default = GpuWorkloadContext().device
+    except DeviceError as error:  # A wrong PYOPENCL_CTX is when the list is needed most.
+        say(f"warning: {error}", stderr=True)
     listed = [_describe(device, is_default=device == default) for device in usable]
     if as_json:
         show_json(listed)
@@ -25,7 +30,8 @@ def devices(as_json: JsonOption = False) -> None:
         say("\n" * bool(number) + device["name"] + " (default)" * device["default"])
         say(
             f"{device['kind']} on {device['platform']}, driver {device['driver']}: "
-            f"{device['compute_units']} compute units, {decimal(device['memory_bytes'])}"
+            f"{device['compute_units']} compute units, {decimal(device['memory_bytes'])}; "
+            f"PYOPENCL_CTX={device['pyopencl_ctx']}"
         )
         show_table(["products of", "fast path"], device["fast_paths"].items())
 
@@ -51,12 +57,13 @@ def _fast_path(dtype: DType, device: DeviceDescription) -> str:
 
 
 def _describe(device: cl.Device, *, is_default: bool) -> dict[str, Any]:
-    description = DeviceDescription.of(device)
+    description, platform = DeviceDescription.of(device), device.platform
     return {
         "name": description.name,
         "default": is_default,
+        "pyopencl_ctx": f"{cl.get_platforms().index(platform)}:{platform.get_devices().index(device)}",
         "kind": "CPU" if description.is_cpu else "GPU" if device.type & cl.device_type.GPU else "accelerator",
-        "platform": device.platform.name.strip(),
+        "platform": platform.name.strip(),
         "driver": device.driver_version.strip(),
         "compute_units": description.compute_units,
         "memory_bytes": description.memory_bytes,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dynamic_fusion.fusion.errors import BindingError
+from dynamic_fusion.fusion.transfers import dense
 
 if TYPE_CHECKING:
     from dynamic_fusion.onnx import InferenceSession
@@ -16,34 +18,55 @@ if TYPE_CHECKING:
 _MAX_STEM = 100
 
 
-def read_arrays(options: Sequence[str]) -> dict[str, Any]:
-    return {name: _array(path) for name, path in _pairs(options, "--input NAME=FILE.npy").items()}
+def read_arrays(session: InferenceSession, options: Sequence[str]) -> dict[str, Any]:
+    names = [value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())]
+    return {name: _array(path) for name, path in _pairs(options, "--input NAME=FILE.npy", names).items()}
+
+
+def given_feeds(session: InferenceSession, inputs: Sequence[str]) -> dict[str, Any]:
+    feeds = read_arrays(session, inputs)
+    if missing := [value.name for value in session.get_inputs() if value.name not in feeds]:
+        raise BindingError(f"no array was fed for {', '.join(map(repr, missing))}; use --input NAME=FILE.npy")
+    return feeds
 
 
 def stand_in_feeds(session: InferenceSession, inputs: Sequence[str], shapes: Sequence[str]) -> dict[str, Any]:
     """The `inputs` that were given, and zeros for the others. `shapes` size inputs, or named axes."""
-    sizes = {name: _shape(text) for name, text in _pairs(shapes, "--shape NAME=2x3").items()}
-    given: dict[str, Any] = read_arrays(inputs)
+    given: dict[str, Any] = read_arrays(session, inputs)
     declared = {value.name: value.shape or [] for value in session.get_inputs()}
-    axes = dict.fromkeys(extent for shape in declared.values() for extent in shape if isinstance(extent, str))
+    axes = [*dict.fromkeys(axis for shape in declared.values() for axis in shape if isinstance(axis, str))]
+    sizes = {
+        name: _shape(text) for name, text in _pairs(shapes, "--shape NAME=2x3", [*declared, *axes]).items()
+    }
     for name, size in sizes.items():
         if name not in declared and not (name in axes and len(size) == 1):
             raise BindingError(
                 f"--shape {name}: give a shape for one of the inputs {list(declared)}, "
-                f"or one number for one of the axes {list(axes)}"
+                f"or one number for one of the axes {axes}"
             )
         if name in given:
             raise BindingError(f"the input {name!r} has both --input and --shape")
+    known = sizes | {name: array.shape for name, array in given.items()}
+    lengths: dict[object, int] = {
+        axis: length
+        for name, shape in declared.items()
+        for axis, length in zip(shape, known.get(name, ()), strict=False)
+        if axis in axes
+    }
+    lengths.update((axis, sizes[axis][0]) for axis in axes if axis in sizes and axis not in declared)
     for name, shape in declared.items():
-        extents = [sizes[n][0] if isinstance(n, str) and n in sizes else n for n in shape]
-        if name not in given and name not in sizes and not all(isinstance(extent, int) for extent in extents):
-            raise BindingError(
-                f"the input {name!r} has the free shape {extents}; size it with --shape {name}=2x3, "
-                "or a named axis with --shape AXIS=2"
-            )
+        extents = [lengths.get(axis, axis) for axis in shape]
+        if name not in known and not all(isinstance(extent, int) for extent in extents):
+            raise BindingError(f"the input {name!r} has the free shape {extents}; {_sizing(name, extents)}")
         if name in sizes or shape:
             given.setdefault(name, sizes.get(name, extents))
     return session.blank_feeds(given)
+
+
+def _sizing(name: str, extents: Sequence[int | str | None]) -> str:
+    whole = "x".join(str(extent if isinstance(extent, int) else 2) for extent in extents)
+    options = [f"{name}={whole}", *[f"{axis}=2" for axis in extents if isinstance(axis, str)][:1]]
+    return "size it with " + " or ".join(f"--shape {shlex.quote(option)}" for option in options)
 
 
 def file_names(names: Iterable[str]) -> dict[str, str]:
@@ -59,15 +82,16 @@ def file_names(names: Iterable[str]) -> dict[str, str]:
     return files
 
 
-def _pairs(options: Sequence[str], form: str) -> dict[str, str]:
+def _pairs(options: Sequence[str], form: str, names: Sequence[str]) -> dict[str, str]:
+    """One of `names` may itself hold an equals sign."""
     pairs: dict[str, str] = {}
     for option in options:
-        name, separator, value = option.partition("=")
-        if not separator:
+        name = max((n for n in names if option.startswith(f"{n}=")), key=len, default=option.split("=")[0])
+        if name == option:
             raise BindingError(f"{option!r} does not have the form {form}")
         if name in pairs:
             raise BindingError(f"{name!r} is given twice")
-        pairs[name] = value
+        pairs[name] = option.removeprefix(f"{name}=")
     return pairs
 
 
@@ -80,6 +104,6 @@ def _shape(text: str) -> tuple[int, ...]:
 def _array(path: str) -> Any:
     try:
         # Mapping checks the header against the file's size, and never unpickles.
-        return np.array(np.lib.format.open_memmap(path, mode="r"))
+        return dense(np.array(np.lib.format.open_memmap(path, mode="r")))
     except (OSError, ValueError, EOFError) as error:
         raise BindingError(f"{path!r} cannot be read as a .npy file: {error}") from error

@@ -13,7 +13,7 @@ import pyopencl.array as cl_array
 import typer
 
 import dynamic_fusion as df
-from dynamic_fusion.cli.inputs import file_names, read_arrays, stand_in_feeds
+from dynamic_fusion.cli.inputs import file_names, given_feeds, stand_in_feeds
 from dynamic_fusion.cli.terminal import (
     DeviceOption,
     JsonOption,
@@ -56,8 +56,10 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run a model once."""
-    feeds = read_arrays(inputs or [])
     with _opened(model, device, float16=float16) as session:
+        feeds = given_feeds(session, inputs or [])
+        if output:
+            _make_folder(output)
         names = [declared.name for declared in session.get_outputs()]
         results = dict(zip(names, session.run(None, feeds), strict=True))
     rows: list[dict[str, Any]] = [
@@ -65,7 +67,6 @@ def run(
         for name, array in results.items()
     ]
     if output:
-        output.mkdir(parents=True, exist_ok=True)
         for row, (name, file) in zip(rows, file_names(results).items(), strict=True):
             np.save(output / file, results[name])
             row["file"] = str(output / file)
@@ -73,6 +74,8 @@ def run(
         show_json({"device": session.context.description.name, "outputs": rows})
     else:
         show_table(list(rows[0]), (row.values() for row in rows))
+        if not output:
+            say("\nNothing was written; --output DIR saves these.")
 
 
 def explain(
@@ -94,10 +97,11 @@ def explain(
     with _opened(model, device, float16=float16) as session:
         runtime = session.runtime_for(stand_in_feeds(session, inputs or [], shapes or []))
     if sources:
-        sources.mkdir(parents=True, exist_ok=True)
+        _make_folder(sources)
         for number, kernel in enumerate(runtime.kernels):
             (sources / f"{number:03}_{kernel.name}.cl").write_text(kernel.source, encoding="utf-8")
     if picture:
+        _make_folder(picture.parent)
         runtime.draw().save(picture)
     plan = runtime.explain()
     if as_json:
@@ -124,7 +128,7 @@ def bench(
         session.run(None, feeds)
         first_seconds = time.perf_counter() - start
     runtime, queue = session.runtime_for(feeds), session.context.queue
-    arrays = {tensor: cl_array.to_device(queue, feeds[tensor.name or ""].copy()) for tensor in runtime.inputs}
+    arrays = {tensor: cl_array.to_device(queue, feeds[tensor.name or ""]) for tensor in runtime.inputs}
     call = runtime.bind(arrays | {t: cl_array.empty(queue, t.shape, t.dtype) for t in runtime.outputs})
     latencies = {
         "first_answer_seconds": first_seconds,
@@ -185,6 +189,12 @@ def _opened(model: Path, device: str | None, **options: Any) -> Iterator[Inferen
 
     with progress_bar() as progress:
         yield InferenceSession(model, context=df.GpuWorkloadContext(device), progress=progress, **options)
+
+
+def _make_folder(folder: Path) -> None:
+    if folder.is_file():
+        raise df.FusionError(f"{str(folder)!r} is a file; name a folder to write into")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def _about(kernel: Kernel) -> dict[str, Any]:

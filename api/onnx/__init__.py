@@ -9,7 +9,7 @@ if importlib.util.find_spec("onnx") is None:
     class MissingPackageError(FusionError, ImportError):
         """The onnx package is not installed."""
 
-    raise MissingPackageError("ONNX models need the onnx package: run `pip install onnx`")
+    raise MissingPackageError('ONNX models need the extra `onnx`: in a clone, run `pip install ".[onnx]"`')
 
 from dynamic_fusion.onnx.backend import Backend, BackendRep
 from dynamic_fusion.onnx.errors import ModelError, UnsupportedModelError

@@ -48,6 +48,7 @@ class NodeArg:
 
     @property
     def dtype(self) -> DType:
+        """`type` as NumPy names it."""
         return onnx.helper.tensor_dtype_to_np_dtype(_ELEMENT_TYPES[self.type])
 
     def check(self, given: Any) -> Any:

@@ -289,3 +289,8 @@ def test_refused_types(cases, operator):
     assert "bia is float32; it must be float16" in refusal("float16", "float16", "float32")
     assert "or int32 with Quantization(" in refusal("int8", "int8", "int32", quantization=Quantization(1))
     assert "could overflow int32" in refusal("uint8", "uint8", taps=200)
+
+
+def test_attributes_in_the_place_of_the_bias_get_a_hint(cases):
+    image, filters = cases.info((1, 4, 4, 2)), cases.info((3, 1, 1, 2))
+    assert "pass that as attributes=" in cases.refusal(df.GpuConv2d, image, filters, df.Conv2dAttributes())

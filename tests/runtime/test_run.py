@@ -170,3 +170,12 @@ def test_wrong_keys_are_refused(pair, network):
 def test_wrong_arguments_are_refused(context, make, complaint):
     with pytest.raises(ValidationError, match=complaint):
         make(context)
+
+
+def test_asking_for_a_result_that_is_no_output_names_the_outputs(cases):
+    negated = cases.op(GpuNeg, cases.random(4))
+    GpuOutput.create_op(cases.sketch, negated, name="y")
+    results = ClWorkloadRuntime(cases.sketch).run(cases.feeds)
+    with pytest.raises(KeyError, match=r"^TensorInfo.* is not an output; .*'y'") as raised:
+        results[negated]
+    assert isinstance(raised.value, BindingError)
