@@ -86,7 +86,8 @@ class Panels:
         sweep = variable("sweep", _TURNED_WIDTH if is_turned else 1, depth=8)
         loops = [("tile", schedule.column_tiles), ("piece", ceil_div(self._block_depth, sweep.high + 1))]
         is_by_rows = not is_turned and product.rhs.op == "load"
-        with block.loop(*loops[is_by_rows]) as first, block.loop(*loops[not is_by_rows]) as second:
+        outer, inner = loops[::-1] if is_by_rows else loops
+        with block.loop(*outer) as first, block.loop(*inner) as second:
             piece, tile = (first, second) if is_by_rows else (second, first)
             point = self._enter_depth(block, enter_columns(block, tile), piece, sweep)
             offset = self._right_offset(tile, piece * (sweep.high + 1) + sweep)
@@ -96,7 +97,7 @@ class Panels:
     def prefetch_strip(self, block: Block, batch: Point, row_tile: Index, turn: Index) -> None:
         """A CPU does not foresee short rows read in turns. Each `turn` asks for its share of a strip."""
         product, lhs, m0 = self._product, self._product.lhs, self._schedule.m0
-        offset = lhs.indices[0] if lhs.op == "load" else None
+        offset = _foreseeable_offset(lhs)
         if offset is None or offset.stride(product.k) != 1 or offset.stride(product.m) is None:
             return
         line = _CACHE_LINE_BYTES // lhs.dtype.itemsize
@@ -114,13 +115,11 @@ class Panels:
         `condition` fails it is the line at `own`, which is being read anyway.
         """
         product, rhs = self._product, self._product.rhs
-        if rhs.op != "load" or rhs.computed or not is_contiguous(rhs, product.n):
-            return None
-        stride = rhs.indices[0].stride(product.k)
-        if not stride:
+        offset = _foreseeable_offset(rhs)
+        if offset is None or not is_contiguous(rhs, product.n) or not (stride := offset.stride(product.k)):
             return None
         deeper, onward, idle = (
-            block.index(rhs.indices[0].substitute(point.at([product.k], k).bindings))
+            block.index(offset.substitute(point.at([product.k], k).bindings))
             for point, k in ((same, self.first_k + self._block_depth), (following, 0), (own, self.first_k))
         )
         if self.depth_block.terms:
@@ -138,3 +137,8 @@ class Panels:
         """At `piece` of the block; the last block may be short."""
         number = self.depth_block * (self._block_depth // (inner.high + 1)) + piece
         return block.leave_unless(block.enter(point, "k", [self._product.k], number, inner, depth=3), "break")
+
+
+def _foreseeable_offset(operand: Expr) -> Index | None:
+    """Of a plain load whose place is known without evaluating anything else."""
+    return operand.indices[0] if operand.op == "load" and not operand.computed else None

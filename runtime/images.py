@@ -64,7 +64,9 @@ class ImageArgument:
     def _refresh(self, queue: cl.CommandQueue) -> cl.Event:
         if self._image is not self._copy:
             return cl.enqueue_marker(queue)
+        # PoCL 3.0 crashes when this copy reads a sub-buffer, so it reads the parent.
+        whole = self._memory.associated_memobject or self._memory
         # pyopencl's annotations leave out `offset`, which this copy requires.
-        place: dict[str, Any] = {"offset": 0, "origin": (0, 0), "region": self._shape}
-        event: cl.Event = cl.enqueue_copy(queue, self._image, self._memory, **place)
+        place: dict[str, Any] = {"offset": self._memory.offset, "origin": (0, 0), "region": self._shape}
+        event: cl.Event = cl.enqueue_copy(queue, self._image, whole, **place)
         return event

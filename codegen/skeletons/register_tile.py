@@ -207,7 +207,7 @@ class _RegisterTile:
         for row, names in enumerate(self.accumulators):
             left = block.value(operands.as_words(self.panels.left(row, k)))
             for name, right in zip(names, rights, strict=True):
-                yield f"DOT({left.widened(16)}, {right.text}, {name});"
+                yield f"DOT({left.widened(16)}, {right.widened(16)}, {name});"
 
     def _lhs_column(self, block: Block, k: Index) -> Iterator[str]:
         product, m0, depth = self.product, self.schedule.m0, self.panels.first_k + k

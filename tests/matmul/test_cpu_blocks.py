@@ -1,10 +1,13 @@
 """A CPU's products: tiles abreast, blocks of K, packed windows, and 8-bit weights on VNNI."""
 
+import re
+
 import numpy as np
 import pytest
 
 import dynamic_fusion as df
 from dynamic_fusion.codegen.heuristics import candidates
+from dynamic_fusion.runtime.programs import Programs
 from dynamic_fusion.runtime.records import Records
 from tests.support import references
 from tests.support.cases import assert_close
@@ -25,11 +28,19 @@ def cpu_cases(context, request):
     return cases_for(context, vector_lanes=request.param, compute_units=2)
 
 
+def emulated_vnni(match):
+    """The instruction's sums in plain C, on the same 16 words; `match` has its operands, signed one first."""
+    signed, unsigned = (f"as_int16({'ab'[int(number) - 1]})" for number in match.groups())
+    terms = (f"({signed} << {24 - bit} >> 24) * ({unsigned} >> {bit} & 255)" for bit in (0, 8, 16, 24))
+    return f"sum = as_int16(as_uint16(sum) + as_uint16({' + '.join(terms)}))"
+
+
 @pytest.fixture
-def vnni_cases(context):
+def vnni_cases(context, monkeypatch):
     if not context.description.has_vnni:
-        pytest.skip("this device has no VNNI")
-    return cases_for(context, compute_units=2)
+        build, instruction = Programs.build, re.compile(r'__asm__\("vpdpbusd %(.), %(.), .*')
+        monkeypatch.setattr(Programs, "build", lambda self, c: build(self, instruction.sub(emulated_vnni, c)))
+    return cases_for(context, compute_units=2, has_vnni=True, vector_lanes=16)
 
 
 def check_on_vnni(cases):
@@ -73,6 +84,14 @@ def test_rows_are_reduced_after_the_last_block_of_k(cpu_cases):
     assert kernel.schedule.block_depth
 
 
+def test_an_lhs_whose_place_is_computed(cpu_cases):
+    x, w = cpu_cases.random((4, 64, 32)), cpu_cases.random((6, 32, 128))
+    widths = [(1, 1), (0, 0), (0, 0)]
+    padded = cpu_cases.op(df.GpuPad, x, widths=widths, mode=df.PaddingMode.REFLECT)
+    cpu_cases.expect(cpu_cases.op(df.GpuMatMul, padded, w), np.pad(wide(x), widths, "reflect") @ w, atol=4e-6)
+    assert len(cpu_cases.check().kernels) == 1
+
+
 @pytest.mark.parametrize(("channels", "side"), [(3, 5), (67, 3), (80, 3)])
 def test_windows_inside_the_image_and_over_its_edges(cpu_cases, channels, side):
     image, filters = cpu_cases.random((2, 9, 11, channels)), cpu_cases.random((20, side, side, channels))
@@ -90,6 +109,7 @@ def test_windows_inside_the_image_and_over_its_edges(cpu_cases, channels, side):
         (("int8", "uint8"), (1, 1, 64, 3)),
         (("uint8", "int8"), (1, 37, 27, 100)),
         (("uint8", "uint8"), (3, 7, 2, 16)),
+        (("uint8", "int8"), (1, 64, 256, 1)),
     ],
 )
 def test_vnni_sums_are_exact(vnni_cases, types, shape):

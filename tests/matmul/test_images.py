@@ -7,6 +7,7 @@ import pytest
 
 import dynamic_fusion as df
 from tests.support.cases import FLOAT_TYPES, assert_close
+from tests.support.guards import run_guarded
 from tests.support.plans import MALI, cases_for
 from tests.support.products import expect_product, planned_product, reshaped_rhs
 from tests.support.references import wide
@@ -105,6 +106,12 @@ def test_host_memory_is_viewed_only_where_it_is_aligned(cases, device, width, co
         is_wrapped = cases.context.description.is_cpu
         assert len(copies) == (not device.image_pitch_pixels or (shift > 0 and is_wrapped))
     assert "image" in runtime.profile({lhs: a, rhs: b})
+
+
+def test_a_sub_buffer_as_the_image(cases):
+    a, b = cases.random((70, 64)), cases.random((64, 52))
+    out = df.GpuOutput.create_op(cases.sketch, cases.op(df.GpuMatMul, a, b, settings=IMAGE))
+    assert_close(run_guarded(df.ClWorkloadRuntime(cases.sketch), cases.feeds)[out], wide(a) @ b, atol=1e-5)
 
 
 @pytest.mark.parametrize(
