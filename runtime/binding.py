@@ -17,6 +17,8 @@ from dynamic_fusion.runtime.engine import Engine
 from dynamic_fusion.runtime.host_memory import Collect
 from dynamic_fusion.runtime.launches import Step
 
+_OF_COMMANDS = cl.Event, cl.NannyEvent
+
 
 class Binding:
     """`before` and `after` are the steps that stage strided device arrays.
@@ -33,12 +35,11 @@ class Binding:
         self._outputs = signature.outputs
         stays_on_device = any(isinstance(arrays[buffer], cl_array.Array) for buffer in signature.inputs)
         for buffer in signature.inputs | signature.outputs:
-            if stays_on_device and buffer not in arrays:
-                self._arrays[buffer] = cl_array.Array(
-                    engine.queue, buffer.shape, buffer.dtype, allocator=engine.host.allocate
-                )
-            array = self._arrays.get(buffer)
-            if isinstance(array, cl_array.Array):
+            array = arrays.get(buffer)
+            if array is None and stays_on_device:
+                fresh = self._arrays[buffer] = engine.host.device_array(buffer.shape, buffer.dtype)
+                self.memory[buffer] = fresh.base_data
+            elif isinstance(array, cl_array.Array):
                 self._attach(buffer, array)
             elif buffer in signature.outputs:
                 self.memory[buffer], self._collectors[buffer] = engine.host.result(buffer.shape, buffer.dtype)
@@ -48,8 +49,10 @@ class Binding:
         self._uses_host = len(self._on_device) < len(self.memory)
         self._events = events = [event for array in self._on_device for event in array.events]
         # The queue is in order, so its own events need no waiting for, and this run's will stand for them.
-        self._superseded = {id(e) for e in events if type(e) is cl.Event and e.command_queue == engine.queue}
-        if pending := [event for event in events if id(event) not in self._superseded]:
+        # Those of transfers stay with their arrays all the same: dropping one waits for it.
+        own = {id(e): e for e in events if type(e) in _OF_COMMANDS and e.command_queue == engine.queue}
+        self._superseded = {key for key, event in own.items() if type(event) is cl.Event}
+        if pending := [event for event in events if id(event) not in own]:
             cl.enqueue_barrier(engine.queue, pending)
 
     def __enter__(self) -> Self:

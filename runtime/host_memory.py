@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import concurrent.futures
 import ctypes
+import functools
 import math
 import os
 import threading
@@ -15,6 +16,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
 import pyopencl.tools
 from numpy.typing import NDArray
 
@@ -35,12 +37,20 @@ class HostMemory(abc.ABC):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.DeferredAllocator(queue.context))
         self._spare_bytes = queue.device.global_mem_size // 16
+        stand_in = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1)
+        self._pattern = functools.lru_cache(
+            lambda shape, dtype: cl_array.Array(queue, shape, dtype, data=stand_in)
+        )
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         """Device memory that is used again once it is dropped."""
         if self.pool.managed_bytes - self.pool.active_bytes > self._spare_bytes:
             self.pool.free_held()
         return cast("cl.Buffer", self.pool.allocate(nbytes))
+
+    def device_array(self, shape: Shape, dtype: DType) -> cl_array.Array:
+        """Uninitialized. Constructing an array takes longer than a launch; making one like another does not."""
+        return cl_array.empty_like(self._pattern(shape, dtype), allocator=self.allocate)
 
     @abc.abstractmethod
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:
