@@ -4,9 +4,10 @@ import math
 
 import attrs
 
+from dynamic_fusion.codegen.syntax import type_name
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Array, Product
-from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT32, DType, magnitude
+from dynamic_fusion.fusion.dtypes import FLOAT16, FLOAT32, INT16, INT32, DType, magnitude
 from dynamic_fusion.fusion.expr import Expr
 
 
@@ -17,12 +18,13 @@ def widened(operand: Expr, offset: Expr | None, dtype: DType) -> Expr:
     return expr.cast(operand if offset is None else expr.cast(operand, INT32) - offset, dtype)
 
 
-def as_words(load: Expr) -> Expr:
-    """The aligned 32-bit word that starts at each byte of a `load`."""
+def as_words(load: Expr, count: int) -> Expr:
+    """The aligned word of `count` bytes that starts at each byte that `load` reads from a constant."""
     array: Array = load.detail
-    pointer = f"(({array.address_space} {'const ' * (not array.is_written)}int*){array.name})"
-    words = attrs.evolve(array, name=pointer, dtype=INT32, size=array.size // 4)
-    return expr.load(words, INT32, load.indices[0] // 4, ())
+    dtype = INT32 if count == 4 else INT16
+    pointer = f"((global const {type_name(dtype)}*){array.name})"
+    words = attrs.evolve(array, name=pointer, dtype=dtype, size=array.size // count)
+    return expr.load(words, dtype, load.indices[0] // count, ())
 
 
 def has_offsets(product: Product) -> bool:

@@ -17,7 +17,7 @@ from dynamic_fusion.fusion.components import (
     pinned,
     reduce,
 )
-from dynamic_fusion.fusion.description import DeviceDescription
+from dynamic_fusion.fusion.description import WORD_ATOMS, DeviceDescription
 from dynamic_fusion.fusion.dtypes import BYTES, INT8, INT32, UINT8, computed_as
 from dynamic_fusion.fusion.graph import Results, rewrite
 from dynamic_fusion.fusion.index import axes_of, ceil_div, round_up
@@ -35,7 +35,7 @@ def prepare(results: Results, device: DeviceDescription) -> Results:
             return _split_rows(component, device)
         if isinstance(component, Contract):
             replaced = _as_row_sums(component, device) or _split_depth(component, device)
-            return replaced or _on_vnni(component, device) or _laid_out(component, device)
+            return replaced or _on_word_atom(component, device) or _laid_out(component, device)
         return component
 
     return rewrite(results, replace)
@@ -111,26 +111,26 @@ def _split_depth(product: Contract, device: DeviceDescription) -> Component | No
     return _as_result(reduce(_laid_out(parts, device), Fold.SUM, [rank]), product)
 
 
-def _on_vnni(product: Contract, device: DeviceDescription) -> Component | None:
-    """8-bit weights without offsets, as VNNI takes them. It multiplies signed by unsigned bytes."""
+def _on_word_atom(product: Contract, device: DeviceDescription) -> Component | None:
+    """8-bit weights without offsets, as a CPU's atom takes them. VNNI wants one side of each sign."""
     lhs, rhs, *offsets = product.inputs
     is_default = product.hints.kernel is MatMulKernel.AUTO and not product.hints.is_explicit
-    if not (device.uses_vnni and is_default and rhs.dtype in BYTES and _is_weights(rhs)) or offsets:
+    if not (device.uses_words and is_default and rhs.dtype in BYTES and _is_weights(rhs)) or offsets:
         return None
-    if lhs.dtype != rhs.dtype:
-        return in_quads(product)
+    if lhs.dtype != rhs.dtype or device.word_atom != "vnni":
+        return in_words(product, device.word_atom)
     # Flipping its top bit shifts a code by 128 into the other type; the weights' column sums undo that.
     other, shift = (UINT8, 128) if lhs.dtype == INT8 else (INT8, -128)
     flipped = views.elementwise(lambda code: expr.cast(code, other) ^ shift, lhs)
     shares = views.elementwise(lambda code: expr.cast(code, INT32) * shift, rhs)
     excess = reduce(shares, Fold.SUM, [len(rhs.shape) - 2])
-    return views.elementwise(operator.sub, in_quads(product.with_inputs((flipped, rhs))), excess)
+    return views.elementwise(operator.sub, in_words(product.with_inputs((flipped, rhs)), "vnni"), excess)
 
 
-def in_quads(product: Contract) -> Contract:
+def in_words(product: Contract, atom: str) -> Contract:
     lhs, rhs = product.inputs
-    layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=16, k0=4, transpose=True)
-    hints = attrs.evolve(product.hints, rhs_is_reshaped=True, rhs_in_quads=True)
+    layout = ReshapedRhs(k=product.depth, n=rhs.shape[-1], n0=16, k0=WORD_ATOMS[atom], transpose=True)
+    hints = attrs.evolve(product.hints, rhs_is_reshaped=True, rhs_in_words=True)
     return attrs.evolve(product, inputs=(lhs, layout.unpack(pinned(layout.pack(rhs)))), hints=hints)
 
 

@@ -198,8 +198,8 @@ class Hints:
     rhs_as_image: bool = False
     rhs_is_locked: bool = False
     rhs_is_reshaped: bool = False
-    rhs_in_quads: bool = False
-    """Whether the rhs has been laid out for VNNI: in panels, with four bytes along K together."""
+    rhs_in_words: bool = False
+    """Whether the rhs has been laid out for a CPU's word atom: in panels, a few codes along K together."""
     adj_lhs: bool = False
     adj_rhs: bool = False
     folded_batches: int = 1

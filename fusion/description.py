@@ -16,7 +16,10 @@ IMAGE_FROM_BUFFER = "cl_khr_image2d_from_buffer"
 
 # NVIDIA's driver reports 48 KB, yet static arrays may fill what the chip gives one block.
 _NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
-_VNNI_LEVELS = frozenset({"AVX512_CLX", "AVX512_ICL"})
+WORD_ATOMS = {"vnni": 4, "madd": 2}
+"""x86's 8-bit products, with the codes along K that each takes in a 32-bit lane."""
+# By float32 lanes: such an atom, and NumPy's names for the processors that have it.
+_WORD_ATOM_LEVELS = {16: ("vnni", {"AVX512_CLX", "AVX512_ICL"}), 8: ("madd", {"AVX2", "X86_V3"})}
 
 
 class GpuTarget(enum.Enum):
@@ -85,8 +88,8 @@ class DeviceDescription:
     """Likewise for the address of that buffer, if it wraps host memory."""
     ptx_architecture: int = 0
     """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
-    has_vnni: bool = False
-    """Whether kernels can use AVX-512's dot product of bytes."""
+    word_atom: str = ""
+    """A CPU's instruction for 8-bit products, if kernels can use one: AVX-512's "vnni" or AVX2's "madd"."""
     emulates_mmul: bool = False
     """Run `arm_matrix_multiply` through local memory, to exercise its kernels away from Mali."""
     refused_atoms: frozenset[str] = frozenset()
@@ -116,16 +119,14 @@ class DeviceDescription:
             image_pitch_pixels=_image_alignment(device, cl.device_info.IMAGE_PITCH_ALIGNMENT),
             image_base_pixels=_image_alignment(device, cl.device_info.IMAGE_BASE_ADDRESS_ALIGNMENT),
             ptx_architecture=architecture,
-            has_vnni=_has_vnni(device),
+            word_atom=_word_atom(device),
         )
 
     @property
     def portable(self) -> DeviceDescription:
         """This device without any vendor's matrix instructions, which need a trial before use."""
-        return attrs.evolve(
-            self,
-            refused_atoms=frozenset({"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot", "vnni"}),
-        )
+        atoms = {"mma", "wgmma", "tf32x3", "dmma", "mmul", "dot", "arm_dot", *WORD_ATOMS}
+        return attrs.evolve(self, refused_atoms=frozenset(atoms))
 
     @property
     def is_mali(self) -> bool:
@@ -144,9 +145,9 @@ class DeviceDescription:
         return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms
 
     @property
-    def uses_vnni(self) -> bool:
-        """Whether 8-bit weights are laid out for VNNI."""
-        return self.has_vnni and self.is_cpu and not self.is_mali and "vnni" not in self.refused_atoms
+    def uses_words(self) -> bool:
+        """Whether 8-bit weights are laid out for `word_atom`."""
+        return self.is_cpu and not self.is_mali and self.word_atom not in {"", *self.refused_atoms}
 
     @property
     def tiles_in_local_memory(self) -> bool:
@@ -159,12 +160,13 @@ class DeviceDescription:
         return min(96, self.parameter_bytes * 3 // 4 // 8)
 
 
-def _has_vnni(device: cl.Device) -> bool:
-    """OpenCL has no word for it, but NumPy has asked the processor. Only PoCL takes inline assembly."""
-    is_pocl = device.platform.name == "Portable Computing Language"
-    if not (is_pocl and device.type & cl.device_type.CPU and device.native_vector_width_float == 16):
-        return False
-    return not _VNNI_LEVELS.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
+def _word_atom(device: cl.Device) -> str:
+    """OpenCL has no query for it, but NumPy has asked the processor. Only PoCL takes inline assembly."""
+    is_pocl = device.platform.name == "Portable Computing Language" and device.type & cl.device_type.CPU
+    if not is_pocl or device.native_vector_width_float not in _WORD_ATOM_LEVELS:
+        return ""
+    atom, levels = _WORD_ATOM_LEVELS[device.native_vector_width_float]
+    return atom if levels.intersection(np.show_config("dicts")["SIMD Extensions"].get("found", ())) else ""
 
 
 def _image_alignment(device: cl.Device, query: int) -> int:

@@ -49,8 +49,9 @@ class HostMemory(abc.ABC):
         return cast("cl.Buffer", self.pool.allocate(nbytes))
 
     def device_array(self, shape: Shape, dtype: DType) -> cl_array.Array:
-        """Uninitialized. Constructing an array takes longer than a launch; making one like another does not."""
-        return cl_array.empty_like(self._pattern(shape, dtype), allocator=self.allocate)
+        """Uninitialized. It is made like another: pyopencl's constructor takes longer than a launch."""
+        array: cl_array.Array = cl_array.empty_like(self._pattern(shape, dtype), allocator=self.allocate)
+        return array
 
     @abc.abstractmethod
     def upload(self, array: NDArray[Any]) -> cl.MemoryObjectHolder:

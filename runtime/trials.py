@@ -7,10 +7,11 @@ import pyopencl as cl
 
 from dynamic_fusion.codegen.atoms import ATOMS
 from dynamic_fusion.codegen.plan import Kernel, plan_as_given
-from dynamic_fusion.codegen.preparation import in_quads
+from dynamic_fusion.codegen.preparation import in_words
 from dynamic_fusion.codegen.schedule import GroupTileSchedule, RegisterTileSchedule, Schedule
 from dynamic_fusion.fusion import views
 from dynamic_fusion.fusion.components import Buffer, Contract, MatMulKernel, MemoryType, source
+from dynamic_fusion.fusion.description import WORD_ATOMS
 from dynamic_fusion.fusion.dtypes import FLOAT32, INT32, DType
 from dynamic_fusion.fusion.errors import DeviceError
 from dynamic_fusion.runtime import cache
@@ -42,7 +43,7 @@ def atom_works(engine: Engine, atom: str, lhs: DType, rhs: DType) -> bool:
             buffers[2].shape, buffers[2].dtype, (source(buffers[0]), views.swap_last_axes(source(buffers[1])))
         )
         kernels = plan_as_given(
-            {buffers[2]: in_quads(product) if atom == "vnni" else product},
+            {buffers[2]: in_words(product, atom) if atom in WORD_ATOMS else product},
             engine.description,
             choose=lambda body: _schedule(atom, lhs) if body.product else None,
         )
@@ -62,8 +63,8 @@ def _schedule(atom: str, dtype: DType) -> Schedule:
         return GroupTileSchedule(atom=atom, m0=128, n0=64, k0=depth, group_size=256, stages=3)
     if atom == "mmul":
         return RegisterTileSchedule(m0=2, n0=2, k0=1, kernel=MatMulKernel.MMUL, atom=atom, group_size=16)
-    if atom == "vnni":
-        return RegisterTileSchedule(m0=2, n0=16, k0=4, atom=atom, packs_lhs=True)
+    if atom in WORD_ATOMS:
+        return RegisterTileSchedule(m0=2, n0=16, k0=WORD_ATOMS[atom], atom=atom, packs_lhs=True)
     return RegisterTileSchedule(m0=2, n0=2, k0=4, atom=atom)
 
 

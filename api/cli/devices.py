@@ -44,8 +44,9 @@ def fast_paths(device: DeviceDescription) -> dict[str, str]:
 def _fast_path(dtype: DType, device: DeviceDescription) -> str:
     if device.tiles_in_local_memory:
         return atoms_for(dtype, device)[0].summary
-    if dtype == INT8 and device.uses_vnni:
-        return "register tiles on AVX-512 VNNI, with constant weights that have no offset"
+    if dtype == INT8 and device.uses_words:
+        instruction = "AVX-512 VNNI" if device.word_atom == "vnni" else "AVX2's 16-bit products"
+        return f"register tiles on {instruction}, with constant weights that have no offset"
     if device.is_cpu and not device.is_mali:
         return f"register tiles of {device.vector_lanes}-lane vectors, with a packed right-hand side"
     parts = [

@@ -10,7 +10,7 @@ from dynamic_fusion.codegen.panels import PACK_WIDTH
 from dynamic_fusion.codegen.schedule import RegisterTileSchedule
 from dynamic_fusion.codegen.skeletons.register_tile import MAX_KEPT_SUMS
 from dynamic_fusion.fusion.body import Body, Product
-from dynamic_fusion.fusion.description import DeviceDescription
+from dynamic_fusion.fusion.description import WORD_ATOMS, DeviceDescription
 from dynamic_fusion.fusion.dtypes import FLOAT32
 from dynamic_fusion.fusion.index import ceil_div
 
@@ -67,7 +67,7 @@ def _blocked(
 ) -> RegisterTileSchedule:
     assert body.product
     product, turn_width = body.product, tile.n0 * tile.abreast
-    if tile.atom == "vnni":
+    if tile.atom in WORD_ATOMS:
         panel_elements, deepest = 4 * panel_elements, 4 * deepest
     else:
         deepest = min(deepest, operands.longest_float_sum(product))

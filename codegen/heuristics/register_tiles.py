@@ -10,7 +10,7 @@ from dynamic_fusion.codegen.schedule import RegisterTileSchedule
 from dynamic_fusion.codegen.skeletons.register_tile import MMUL_LANES
 from dynamic_fusion.fusion.body import Body, Product
 from dynamic_fusion.fusion.components import MatMulKernel
-from dynamic_fusion.fusion.description import DeviceDescription
+from dynamic_fusion.fusion.description import WORD_ATOMS, DeviceDescription
 from dynamic_fusion.fusion.dtypes import BYTES
 from dynamic_fusion.fusion.index import ceil_div
 
@@ -22,7 +22,7 @@ def candidates(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     shapes = cpu_tiles.shapes(product, device, size_generic) if is_blocked else [(4, 1), (8, 1)]
     for m0, abreast in [(hints.m0, 1)] if hints.m0 else shapes:
         schedule = _tile(product, device, m0, is_blocked=is_blocked, size_generic=size_generic)
-        if is_blocked and not hints.rhs_as_image and schedule.atom in ("fma", "vnni"):
+        if is_blocked and not hints.rhs_as_image and schedule.atom in ("fma", *WORD_ATOMS):
             yield from cpu_tiles.blockings(
                 body, attrs.evolve(schedule, abreast=abreast), device, size_generic
             )
@@ -43,8 +43,8 @@ def _tile(
             if hints.adj_lhs and hints.m0 and not is_mmul
             else min(m0, product.rows)
         )
-    if hints.rhs_in_quads and device.uses_vnni:
-        return RegisterTileSchedule(m0=m0, n0=16, k0=4, atom="vnni")
+    if hints.rhs_in_words and device.uses_words:
+        return RegisterTileSchedule(m0=m0, n0=16, k0=WORD_ATOMS[device.word_atom], atom=device.word_atom)
     if is_blocked and not hints.n0:
         n0 = cpu_tiles.panel_width(product.columns)
     else:

@@ -19,7 +19,8 @@ from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.codegen.syntax import Value, type_name
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Array, Body
-from dynamic_fusion.fusion.dtypes import FLOAT32, INT32
+from dynamic_fusion.fusion.description import WORD_ATOMS
+from dynamic_fusion.fusion.dtypes import FLOAT32, INT16, INT32
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import Index, ceil_div, unravel, variable
 from dynamic_fusion.fusion.packing import VECTOR_SIZES
@@ -49,13 +50,15 @@ class _RegisterTile:
         self.block_depth = min(product.depth, schedule.block_depth or product.depth)
         if self.term_type == FLOAT32 and not is_mmul:
             self.block_depth = min(self.block_depth, operands.longest_float_sum(product))
-        # VNNI's last step runs on into padding; other atoms finish a block term by term.
-        self.pads_depth = schedule.atom == "vnni"
+        # A word atom's last step runs on into padding; other atoms finish a block term by term.
+        self.pads_depth = schedule.atom in WORD_ATOMS
         self.sums_operands = self.dot_width > 1 and operands.has_offsets(product)
         self._lhs, self._rhs = product.lhs, product.rhs
         if self.dot_width == 1:
             self._lhs = operands.widened(product.lhs, product.lhs_offset, self.term_type)
             self._rhs = operands.widened(product.rhs, product.rhs_offset, self.term_type)
+        elif schedule.atom == "madd":
+            self._lhs = expr.cast(product.lhs, INT16)
 
         self.span = schedule.n0 * schedule.column_tiles
         self.panels = Panels(product, schedule, self._lhs, self._rhs, self.block_depth)
@@ -122,7 +125,7 @@ class _RegisterTile:
         """Of those abreast, any past the edge repeat the last."""
         block, product, schedule = Block(self._writer), self.product, self.schedule
         n0, first = schedule.n0, self._column_turn * schedule.abreast
-        self._column = lanes(n0) if schedule.atom in ("fma", "vnni") else variable("sweep", n0, depth=8)
+        self._column = lanes(n0) if schedule.atom in ("fma", *WORD_ATOMS) else variable("sweep", n0, depth=8)
         self._tiles, self._columns = [first], [self._enter_columns(block, first, self._column)]
         for place in range(1, schedule.abreast):
             number = self._first_column + first + place
@@ -178,7 +181,8 @@ class _RegisterTile:
             k = block.counter("k_step", k // count, steps, depth=3)[0] * count
         if self._ahead is not None:
             block.prefetch(self.product.rhs.detail, self._ahead)
-        add = {"fma": self._outer_products, "vnni": self._quad_products}.get(self.schedule.atom, self._dots)
+        adders = {"fma": self._outer_products, **dict.fromkeys(WORD_ATOMS, self._word_products)}
+        add = adders.get(self.schedule.atom, self._dots)
         for statement in add(block, k, count):
             block.write(statement)
         return block
@@ -197,17 +201,17 @@ class _RegisterTile:
                 for name, right in zip(names, rights, strict=True):
                     yield f"{name} += {left} * {right.widened(schedule.n0)};"
 
-    def _quad_products(self, block: Block, k: Index, _count: int) -> Iterator[str]:
-        """Outer products of words, each four bytes along K. The rhs's padding cancels what follows K."""
+    def _word_products(self, block: Block, k: Index, count: int) -> Iterator[str]:
+        """Outer products of words, each `count` codes along K. The rhs's padding cancels what follows K."""
         product, first_k = self.product, self.panels.first_k
         rights = [
-            block.value(operands.as_words(columns.at([product.k], first_k + k).resolve(product.rhs)))
+            block.value(operands.as_words(columns.at([product.k], first_k + k).resolve(product.rhs), count))
             for columns in self._columns
         ]
         for row, names in enumerate(self.accumulators):
-            left = block.value(operands.as_words(self.panels.left(row, k)))
+            left = block.value(self.panels.left(row, k + lanes(count)))
             for name, right in zip(names, rights, strict=True):
-                yield f"DOT({left.widened(16)}, {right.widened(16)}, {name});"
+                yield f"DOT((int16)as_int({left.text}), {right.widened(16)}, {name});"
 
     def _lhs_column(self, block: Block, k: Index) -> Iterator[str]:
         product, m0, depth = self.product, self.schedule.m0, self.panels.first_k + k

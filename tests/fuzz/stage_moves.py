@@ -27,7 +27,8 @@ def _factor(graph, ranks):
 def _other_factor(graph, first, shape):
     if first.tensor.dtype.kind == "f":
         return graph.partner(shape, first.dtype, broadcasts=False)
-    return graph.fresh(tuple(shape), graph.pick(["int8", "uint8"]), quantized=bool(first.tensor.quantization))
+    dtype, quantized = graph.pick(["int8", "uint8"]), bool(first.tensor.quantization)
+    return graph.fresh(tuple(shape), dtype, quantized=quantized, constant=graph.one_in(2))
 
 
 def _settings(graph):

@@ -1,4 +1,4 @@
-"""A CPU's products: tiles abreast, blocks of K, packed windows, and 8-bit weights on VNNI."""
+"""A CPU's products: tiles abreast, blocks of K, packed windows, and 8-bit weights in words."""
 
 import re
 
@@ -29,22 +29,35 @@ def cpu_cases(context, request):
 
 
 def emulated_vnni(match):
-    """The instruction's sums in plain C, on the same 16 words; `match` has its operands, signed one first."""
     signed, unsigned = (f"as_int16({'ab'[int(number) - 1]})" for number in match.groups())
     terms = (f"({signed} << {24 - bit} >> 24) * ({unsigned} >> {bit} & 255)" for bit in (0, 8, 16, 24))
     return f"sum = as_int16(as_uint16(sum) + as_uint16({' + '.join(terms)}))"
 
 
-@pytest.fixture
-def vnni_cases(context, monkeypatch):
-    if not context.description.has_vnni:
-        build, instruction = Programs.build, re.compile(r'__asm__\("vpdpbusd %(.), %(.), .*')
-        monkeypatch.setattr(Programs, "build", lambda self, c: build(self, instruction.sub(emulated_vnni, c)))
-    return cases_for(context, compute_units=2, has_vnni=True, vector_lanes=16)
+def emulated_madd(match):
+    products = f"convert_int16(as_short16(a)) * convert_int16({match[1]})"
+    return f"pairs = ({products}).even + ({products}).odd;"
 
 
-def check_on_vnni(cases):
-    assert {kernel.atom for kernel in cases.check().kernels} == {"vnni"}
+# For each word atom: the lanes that it goes with, its line of assembly, and the same sums in plain C.
+WORD_ATOMS = {
+    "vnni": (16, r'__asm__\("vpdpbusd %(.), %(.), .*', emulated_vnni),
+    "madd": (8, r'__asm__\("vpmaddwd .*, "x"\((.*)\)\);', emulated_madd),
+}
+
+
+@pytest.fixture(params=WORD_ATOMS)
+def word_cases(context, request, monkeypatch):
+    """An instruction that this CPU lacks is emulated."""
+    lanes, assembly, emulated = WORD_ATOMS[request.param]
+    if context.description.word_atom != request.param:
+        build = Programs.build
+        monkeypatch.setattr(Programs, "build", lambda self, c: build(self, re.sub(assembly, emulated, c)))
+    return cases_for(context, compute_units=2, word_atom=request.param, vector_lanes=lanes)
+
+
+def check_on_words(cases):
+    assert {kernel.atom for kernel in cases.check().kernels} == {cases.context.description.word_atom}
 
 
 @pytest.mark.parametrize(
@@ -112,39 +125,39 @@ def test_windows_inside_the_image_and_over_its_edges(cpu_cases, channels, side):
         (("uint8", "int8"), (1, 64, 256, 1)),
     ],
 )
-def test_vnni_sums_are_exact(vnni_cases, types, shape):
+def test_sums_of_words_are_exact(word_cases, types, shape):
     batch, rows, depth, columns = shape
-    a, b = vnni_cases.random((batch, rows, depth), types[0]), vnni_cases.random((depth, columns), types[1])
-    vnni_cases.expect(
-        vnni_cases.op(df.GpuMatMul, a, vnni_cases.context.create_constant(b)), wide(a) @ wide(b)
+    a, b = word_cases.random((batch, rows, depth), types[0]), word_cases.random((depth, columns), types[1])
+    word_cases.expect(
+        word_cases.op(df.GpuMatMul, a, word_cases.context.create_constant(b)), wide(a) @ wide(b)
     )
-    check_on_vnni(vnni_cases)
+    check_on_words(word_cases)
 
 
-def test_vnni_s_shifted_sums_may_wrap_on_the_way(vnni_cases):
+def test_sums_of_words_may_wrap_on_the_way(word_cases):
     a, b = np.full((17, 131_071), 127, np.int8), np.full((131_071, 17), -128, np.int8)
-    vnni_cases.expect(
-        vnni_cases.op(df.GpuMatMul, a, vnni_cases.context.create_constant(b)), wide(a) @ wide(b)
+    word_cases.expect(
+        word_cases.op(df.GpuMatMul, a, word_cases.context.create_constant(b)), wide(a) @ wide(b)
     )
-    check_on_vnni(vnni_cases)
+    check_on_words(word_cases)
 
 
-def test_vnni_convolution_with_an_offset_at_the_border(vnni_cases):
-    image, filters = vnni_cases.random((1, 6, 7, 5), "int8"), vnni_cases.random((18, 3, 3, 5), "int8")
-    codes = vnni_cases.input(image, df.Quantization(1, -9))
-    weights = vnni_cases.context.create_constant(filters, quantization=df.Quantization(1))
+def test_convolution_of_words_with_an_offset_at_the_border(word_cases):
+    image, filters = word_cases.random((1, 6, 7, 5), "int8"), word_cases.random((18, 3, 3, 5), "int8")
+    codes = word_cases.input(image, df.Quantization(1, -9))
+    weights = word_cases.context.create_constant(filters, quantization=df.Quantization(1))
     padded = np.pad(wide(image) + 9, [(0, 0), (1, 1), (1, 1), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
     expected = np.einsum("bhwcij,oijc->bhwo", windows, filters)
-    vnni_cases.expect(vnni_cases.op(df.GpuConv2d, codes, weights, pad=1), expected, exact=True)
-    check_on_vnni(vnni_cases)
+    word_cases.expect(word_cases.op(df.GpuConv2d, codes, weights, pad=1), expected, exact=True)
+    check_on_words(word_cases)
 
 
-@pytest.mark.parametrize(("has_vnni", "atom"), [(True, "vnni"), (False, "fma")])
-def test_a_large_quantized_layer_is_one_kernel(context, has_vnni, atom):
-    cases = cases_for(context, CPU, vector_lanes=16, has_vnni=has_vnni)
+@pytest.mark.parametrize("atom", ["vnni", "madd", ""])
+def test_a_large_quantized_layer_is_one_kernel(context, atom):
+    cases = cases_for(context, CPU, vector_lanes=16, word_atom=atom)
     codes = cases.info((4096, 512), "int8", df.Quantization(0.5))
     weights = cases.context.create_constant(np.ones((512, 2048), np.int8), quantization=df.Quantization(0.25))
     y = cases.op(df.GpuRelu, cases.op(df.GpuMatMul, codes, weights))
     y = cases.op(df.GpuQuantize, y, data_type=np.int8, quantization=df.Quantization(2))
-    assert [kernel.atom for kernel in planned(cases, y)] == [atom]
+    assert [kernel.atom for kernel in planned(cases, y)] == [atom or "fma"]
