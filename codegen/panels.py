@@ -12,6 +12,7 @@ from dynamic_fusion.codegen.block import Block
 from dynamic_fusion.codegen.geometry import count_gathers, is_contiguous, unguarded
 from dynamic_fusion.codegen.point import Point
 from dynamic_fusion.codegen.schedule import RegisterTileSchedule
+from dynamic_fusion.codegen.syntax import type_name
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Array, Product
 from dynamic_fusion.fusion.expr import Expr
@@ -50,6 +51,21 @@ class Panels:
 
     def right(self, tile: Index, k: Index) -> Expr:
         return expr.load(self._panels, self._panels.dtype, self._right_offset(tile, k), ())
+
+    def point_at_rows(self, block: Block, rows: Sequence[Point]) -> list[str]:
+        """Pointers to the `rows` of an lhs that can be read in place; else none.
+
+        Given offsets from one pointer instead, LLVM works them out in vector registers inside the inner loop.
+        """
+        lhs, k = self._lhs, self._product.k
+        offset = _foreseeable_offset(lhs)
+        if offset is None or offset.stride(k) != 1 or lhs.indices[1:]:
+            return []
+        names = [f"lhs_row{number}" for number in range(len(rows))]
+        for name, row in zip(names, rows, strict=True):
+            start = block.index(offset.substitute(row.at([k], self.first_k).bindings))
+            block.write(f"global const {type_name(lhs.dtype)}* const {name} = {lhs.detail.name} + ({start});")
+        return names
 
     def pack_lhs(self, block: Block, rows: Sequence[Point], row_at: EnterPart) -> None:
         """In the widest pieces that lie together in memory. `row_at` gives any one of `rows`."""

@@ -109,6 +109,10 @@ class _RegisterTile:
         self._rows = [self._row(block, row, f"m{row}") for row in range(m0)]
         if self.schedule.packs_lhs:
             self.panels.pack_lhs(block, self._rows, self._row)
+        is_in_place = (
+            self._writer.device.is_cpu and self.schedule.atom == "fma" and not self.schedule.packs_lhs
+        )
+        self._row_pointers = self.panels.point_at_rows(block, self._rows) if is_in_place else []
         return block
 
     def _row(self, block: Block, row: Index | int, name: str = "m") -> Point:
@@ -217,6 +221,8 @@ class _RegisterTile:
         product, m0, depth = self.product, self.schedule.m0, self.panels.first_k + k
         if self.schedule.packs_lhs:
             yield from (block.value(self.panels.left(row, k)).text for row in range(m0))
+        elif self._row_pointers:
+            yield from (f"{pointer}[{block.index(k)}]" for pointer in self._row_pointers)
         elif m0 in VECTOR_SIZES and not self._writer.device.is_cpu and is_contiguous(self._lhs, product.m):
             m = self._row_tile * m0 + lanes(m0)
             point = attrs.evolve(self._strip.at([product.m], m), ragged=(product.rows - 1 - m,))
