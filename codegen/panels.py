@@ -64,7 +64,7 @@ class Panels:
         names = [f"lhs_row{number}" for number in range(len(rows))]
         for name, row in zip(names, rows, strict=True):
             start = block.index(offset.substitute(row.at([k], self.first_k).bindings))
-            block.write(f"global const {type_name(lhs.dtype)}* const {name} = {lhs.detail.name} + ({start});")
+            block.write(f"const global {type_name(lhs.dtype)}* const {name} = {lhs.detail.name} + ({start});")
         return names
 
     def pack_lhs(self, block: Block, rows: Sequence[Point], row_at: EnterPart) -> None:

@@ -115,7 +115,7 @@ def _on_word_atom(product: Contract, device: DeviceDescription) -> Component | N
     """8-bit weights without offsets, as a CPU's atom takes them. VNNI wants one side of each sign."""
     lhs, rhs, *offsets = product.inputs
     is_default = product.hints.kernel is MatMulKernel.AUTO and not product.hints.is_explicit
-    if not (device.uses_words and is_default and rhs.dtype in BYTES and _is_weights(rhs)) or offsets:
+    if not (device.word_atom and is_default and rhs.dtype in BYTES and _is_weights(rhs)) or offsets:
         return None
     if lhs.dtype != rhs.dtype or device.word_atom != "vnni":
         return in_words(product, device.word_atom)

@@ -134,12 +134,10 @@ class RowProgram:
         for part in parts:
             if not self._varies(part):
                 block.value(part, row)
-        is_short = not block.writer.device.is_cpu and self._steps * self.width <= 64 and self._steps <= 16
-        with block.loop(
-            "step", self._steps, unroll=is_short or (self.product is not None and self._steps == 1)
-        ) as step:
+        for step, is_whole in self._loops(block):
             piece = step * self.peers.count + self.peers.number
             point = block.enter(row, "column", self._columns, self.first + piece, self._lane, depth=3)
+            point = attrs.evolve(point, ragged=row.ragged) if is_whole else point
             if self.product and self.body.product:
                 inside = guard_of([ceil_div(self.span, self.width) - 1 - piece])
                 point = attrs.evolve(point, in_range=point.in_range + inside)
@@ -155,6 +153,21 @@ class RowProgram:
                     block.write(f"{kept[part]}[step] = {block.value(part, point).widened(self.width)};")
             yield point
         filled.update(part for part in parts if part in kept)
+
+    def _loops(self, block: Block) -> Iterator[tuple[Index, bool]]:
+        """Each loop's step, and whether its vectors are surely whole. A CPU takes a ragged last one apart."""
+        writer, steps = block.writer, self._steps
+        is_plain_row = not (self.product or self.across_rows or writer.keeps_guards) and self.peers.count == 1
+        if writer.device.is_cpu and is_plain_row and self.span % self.width and steps > 2:
+            with block.loop("step", steps - 1) as step:
+                yield step, True
+            with block.scope(""):
+                block.write(f"const index_t step = {writer.size(steps - 1)};")
+                yield as_index(steps - 1), False
+            return
+        is_short = not writer.device.is_cpu and steps * self.width <= 64 and steps <= 16
+        with block.loop("step", steps, unroll=is_short or (self.product is not None and steps == 1)) as step:
+            yield step, False
 
     def _prefetch(self, block: Block, point: Point) -> None:
         """A pass over a cached row leaves memory idle: ask for its stores and the next row's loads."""

@@ -37,7 +37,7 @@ def worth_storing(component: Component, cost: int, evaluations: float, device: D
 
 def operand_loads(operand: Component, other_extent: int, device: DeviceDescription) -> int:
     """The elements that a product loads of one operand, given the other's free extent."""
-    is_cheap = device.uses_words and operand.dtype in BYTES
+    is_cheap = device.word_atom and operand.dtype in BYTES
     return operand.size * ceil_div(other_extent, 4 if device.is_mali else 2048 if is_cheap else 128)
 
 

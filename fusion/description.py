@@ -18,8 +18,9 @@ IMAGE_FROM_BUFFER = "cl_khr_image2d_from_buffer"
 _NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 WORD_ATOMS = {"vnni": 4, "madd": 2}
 """x86's 8-bit products, with the codes along K that each takes in a 32-bit lane."""
-# By float32 lanes: such an atom, and NumPy's names for the processors that have it.
-_WORD_ATOM_LEVELS = {16: ("vnni", {"AVX512_CLX", "AVX512_ICL"}), 8: ("madd", {"AVX2", "X86_V3"})}
+# NumPy's names for the processors that have these instructions.
+_AVX2_LEVELS = {"AVX2", "X86_V3"}
+_VNNI_LEVELS = {"AVX512_CLX", "AVX512_ICL"}
 
 
 class GpuTarget(enum.Enum):
@@ -88,8 +89,10 @@ class DeviceDescription:
     """Likewise for the address of that buffer, if it wraps host memory."""
     ptx_architecture: int = 0
     """90 for NVIDIA's sm_90, and so on; 0 where inline PTX is not available."""
-    word_atom: str = ""
-    """A CPU's instruction for 8-bit products, if kernels can use one: AVX-512's "vnni" or AVX2's "madd"."""
+    has_avx2: bool = False
+    """Whether kernels can use AVX2's instructions, and its conversions of float16, as inline assembly."""
+    has_vnni: bool = False
+    """Likewise for AVX-512's dot product of bytes."""
     emulates_mmul: bool = False
     """Run `arm_matrix_multiply` through local memory, to exercise its kernels away from Mali."""
     refused_atoms: frozenset[str] = frozenset()
@@ -102,7 +105,7 @@ class DeviceDescription:
         architecture = 0
         if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
             architecture = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        has_images = bool(device.image_support)
+        has_images, levels = bool(device.image_support), _x86_levels(device)
         return cls(
             name=device.name.strip(),
             is_cpu=bool(device.type & cl.device_type.CPU),
@@ -119,7 +122,8 @@ class DeviceDescription:
             image_pitch_pixels=_image_alignment(device, cl.device_info.IMAGE_PITCH_ALIGNMENT),
             image_base_pixels=_image_alignment(device, cl.device_info.IMAGE_BASE_ADDRESS_ALIGNMENT),
             ptx_architecture=architecture,
-            word_atom=_word_atom(device),
+            has_avx2=bool(levels & _AVX2_LEVELS),
+            has_vnni=bool(levels & _VNNI_LEVELS),
         )
 
     @property
@@ -145,9 +149,11 @@ class DeviceDescription:
         return offered and self.max_work_group_size >= 16 and "mmul" not in self.refused_atoms
 
     @property
-    def uses_words(self) -> bool:
-        """Whether 8-bit weights are laid out for `word_atom`."""
-        return self.is_cpu and not self.is_mali and self.word_atom not in {"", *self.refused_atoms}
+    def word_atom(self) -> str | None:
+        """The one of `WORD_ATOMS` that 8-bit weights are laid out for, if any."""
+        offered = {16: self.has_vnni and "vnni", 8: self.has_avx2 and "madd"}.get(self.vector_lanes)
+        is_usable = self.is_cpu and not self.is_mali and offered not in self.refused_atoms
+        return (is_usable and offered) or None
 
     @property
     def tiles_in_local_memory(self) -> bool:
@@ -160,13 +166,12 @@ class DeviceDescription:
         return min(96, self.parameter_bytes * 3 // 4 // 8)
 
 
-def _word_atom(device: cl.Device) -> str:
-    """OpenCL has no query for it, but NumPy has asked the processor. Only PoCL takes inline assembly."""
+def _x86_levels(device: cl.Device) -> set[str]:
+    """OpenCL has no query for them, but NumPy has asked the processor. Only PoCL takes inline assembly."""
     is_pocl = device.platform.name == "Portable Computing Language" and device.type & cl.device_type.CPU
-    if not is_pocl or device.native_vector_width_float not in _WORD_ATOM_LEVELS:
-        return ""
-    atom, levels = _WORD_ATOM_LEVELS[device.native_vector_width_float]
-    return atom if levels.intersection(np.show_config("dicts")["SIMD Extensions"].get("found", ())) else ""
+    if not is_pocl or device.native_vector_width_float < 8:
+        return set()
+    return set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
 
 
 def _image_alignment(device: cl.Device, query: int) -> int:

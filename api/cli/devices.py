@@ -44,7 +44,7 @@ def fast_paths(device: DeviceDescription) -> dict[str, str]:
 def _fast_path(dtype: DType, device: DeviceDescription) -> str:
     if device.tiles_in_local_memory:
         return atoms_for(dtype, device)[0].summary
-    if dtype == INT8 and device.uses_words:
+    if dtype == INT8 and device.word_atom:
         instruction = "AVX-512 VNNI" if device.word_atom == "vnni" else "AVX2's 16-bit products"
         return f"register tiles on {instruction}, with constant weights that have no offset"
     if device.is_cpu and not device.is_mali:

@@ -39,10 +39,10 @@ def shapes(product: Product, device: DeviceDescription, size_generic: bool) -> l
     registers = ceil_div(panel_width(product.columns), device.vector_lanes)
 
     def cycles(shape: tuple[int, int]) -> float:
-        """Two multiply-adds start each cycle and take four; loads beside them are not quite free."""
+        """Two multiply-adds start each cycle and take over four; loads beside them are not quite free."""
         m0, abreast = shape
         down = 1 / m0 if size_generic else ceil_div(product.rows, m0)
-        step = max(m0 * abreast * registers / 2, 4) + (m0 + abreast * registers) / 5
+        step = max(m0 * abreast * registers / 2, 4.4) + (m0 + abreast * registers) / 5
         return down * ceil_div(along, abreast) * step
 
     listed = _WIDE_SHAPES if device.vector_lanes == 16 else _NARROW_SHAPES

@@ -43,7 +43,7 @@ def _tile(
             if hints.adj_lhs and hints.m0 and not is_mmul
             else min(m0, product.rows)
         )
-    if hints.rhs_in_words and device.uses_words:
+    if hints.rhs_in_words and device.word_atom:
         return RegisterTileSchedule(m0=m0, n0=16, k0=WORD_ATOMS[device.word_atom], atom=device.word_atom)
     if is_blocked and not hints.n0:
         n0 = cpu_tiles.panel_width(product.columns)

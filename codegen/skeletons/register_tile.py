@@ -192,18 +192,24 @@ class _RegisterTile:
         return block
 
     def _outer_products(self, block: Block, k: Index, count: int) -> Iterator[str]:
-        product, schedule = self.product, self.schedule
+        schedule = self.schedule
         sweep = variable("sweep", count, depth=8)
         for _ in block.sweep(sweep):
             rights = [
                 block.value(self.panels.right(tile, k + sweep))
                 if schedule.packs_rhs
-                else block.value(self._rhs, columns.at([product.k], self.panels.first_k + k + sweep))
+                else block.value(self._rhs, self._deeper(columns, k + sweep))
                 for tile, columns in zip(self._tiles, self._columns, strict=True)
             ]
             for names, left in zip(self.accumulators, self._lhs_column(block, k + sweep), strict=True):
                 for name, right in zip(names, rights, strict=True):
                     yield f"{name} += {left} * {right.widened(schedule.n0)};"
+
+    def _deeper(self, columns: Point, k: Index) -> Point:
+        """A ragged tile needs no guard if it stays in its array over all of K, which blocks may overshoot."""
+        whole = attrs.evolve(columns, ragged=())
+        is_harmless = whole.resolve(self._rhs) is columns.resolve(self._rhs)
+        return (whole if is_harmless else columns).at([self.product.k], self.panels.first_k + k)
 
     def _word_products(self, block: Block, k: Index, count: int) -> Iterator[str]:
         """Outer products of words, each `count` codes along K. The rhs's padding cancels what follows K."""

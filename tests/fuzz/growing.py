@@ -58,7 +58,7 @@ def runnable_descriptions(own):
         "own": own,
         "own, few buffers": attrs.evolve(own, parameter_bytes=128),
         "own, one compute unit": attrs.evolve(own, compute_units=1),
-        "own, narrow vectors": attrs.evolve(own, vector_lanes=4, word_atom=""),
+        "own, narrow vectors": attrs.evolve(own, vector_lanes=4, has_avx2=False),
         "generic": generic,
         "generic, one compute unit": attrs.evolve(generic, compute_units=1),
         **{

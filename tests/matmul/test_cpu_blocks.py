@@ -39,21 +39,21 @@ def emulated_madd(match):
     return f"pairs = ({products}).even + ({products}).odd;"
 
 
-# For each word atom: the lanes that it goes with, its line of assembly, and the same sums in plain C.
+# For each word atom: a device that has it, its line of assembly, and the same sums in plain C.
 WORD_ATOMS = {
-    "vnni": (16, r'__asm__\("vpdpbusd %(.), %(.), .*', emulated_vnni),
-    "madd": (8, r'__asm__\("vpmaddwd .*, "x"\((.*)\)\);', emulated_madd),
+    "vnni": ({"vector_lanes": 16, "has_vnni": True}, r'__asm__\("vpdpbusd %(.), %(.), .*', emulated_vnni),
+    "madd": ({"vector_lanes": 8, "has_avx2": True}, r'__asm__\("vpmaddwd .*, "x"\((.*)\)\);', emulated_madd),
 }
 
 
 @pytest.fixture(params=WORD_ATOMS)
 def word_cases(context, request, monkeypatch):
     """An instruction that this CPU lacks is emulated."""
-    lanes, assembly, emulated = WORD_ATOMS[request.param]
+    changes, assembly, emulated = WORD_ATOMS[request.param]
     if context.description.word_atom != request.param:
         build = Programs.build
         monkeypatch.setattr(Programs, "build", lambda self, c: build(self, re.sub(assembly, emulated, c)))
-    return cases_for(context, compute_units=2, word_atom=request.param, vector_lanes=lanes)
+    return cases_for(context, compute_units=2, **changes)
 
 
 def check_on_words(cases):
@@ -153,11 +153,11 @@ def test_convolution_of_words_with_an_offset_at_the_border(word_cases):
     check_on_words(word_cases)
 
 
-@pytest.mark.parametrize("atom", ["vnni", "madd", ""])
+@pytest.mark.parametrize("atom", [*WORD_ATOMS, "fma"])
 def test_a_large_quantized_layer_is_one_kernel(context, atom):
-    cases = cases_for(context, CPU, vector_lanes=16, word_atom=atom)
+    cases = cases_for(context, CPU, **(WORD_ATOMS[atom][0] if atom in WORD_ATOMS else {}))
     codes = cases.info((4096, 512), "int8", df.Quantization(0.5))
     weights = cases.context.create_constant(np.ones((512, 2048), np.int8), quantization=df.Quantization(0.25))
     y = cases.op(df.GpuRelu, cases.op(df.GpuMatMul, codes, weights))
     y = cases.op(df.GpuQuantize, y, data_type=np.int8, quantization=df.Quantization(2))
-    assert [kernel.atom for kernel in planned(cases, y)] == [atom or "fma"]
+    assert [kernel.atom for kernel in planned(cases, y)] == [atom]
