@@ -48,19 +48,29 @@ def count_gathers(parts: Iterable[Expr], axis: Index, width: int) -> int:
     )
 
 
-def unguarded(value: Expr, axis: Index) -> tuple[Expr, Guard]:
-    """`value` without the guards of its loads, and where those hold all along `axis`."""
+def unguarded(value: Expr, axes: Sequence[Index]) -> tuple[Expr, Guard]:
+    """`value` as if all of its guards held, and where they do so all along `axes`."""
     conditions: list[Index] = []
 
     def stripped(part: Expr) -> Expr:
-        if part.op != "load" or part.computed:
+        if part.op not in ("load", "holds") or part.computed:
             return part
-        for condition in part.indices[1:]:
-            along = Index(tuple(pair for pair in condition.terms if pair[0].variables & axis.variables), 0)
-            conditions.append(condition - along + along.low)
-        return expr.load(part.detail, part.dtype, part.indices[0], ())
+        is_load = part.op == "load"
+        conditions.extend(part.indices[is_load:])
+        return expr.load(part.detail, part.dtype, part.indices[0], ()) if is_load else expr.holds(())
 
-    return expr.transform(value, {}, stripped), guard_of(conditions)
+    return expr.transform(value, {}, stripped), throughout(conditions, axes)
+
+
+def throughout(guard: Iterable[Index], axes: Sequence[Index]) -> Guard:
+    """Conditions without `axes` that make `guard` hold wherever those are."""
+    varying = frozenset().union(*(axis.variables for axis in axes))
+
+    def at_worst(condition: Index) -> Index:
+        along = Index(tuple(pair for pair in condition.terms if pair[0].variables & varying), 0)
+        return condition - along + along.low
+
+    return guard_of(map(at_worst, guard))
 
 
 def kept_axes(body: Body) -> list[Index]:

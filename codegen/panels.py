@@ -71,13 +71,14 @@ class Panels:
         """In the widest pieces that lie together in memory. `row_at` gives any one of `rows`."""
         product, parts = self._product, list(expr.subexpressions(self._lhs))
         width = next((n for n in (PACK_WIDTH, 8, 4) if not count_gathers(parts, product.k, n)), 1)
-        if width > 1:
+        is_short = product.depth * len(parts) <= _LONGEST_UNROLLED and not self.depth_block.terms
+        if width > 1 or (is_contiguous(self._lhs, product.m) and not is_short):
             self._copy(block, self._lhs, {as_index(n): row for n, row in enumerate(rows)}, width)
             return
-        inner, interior = unguarded(self._lhs, product.k)
+        inner, interior = unguarded(self._lhs, [product.k])
         with block.loop("row", len(rows)) as row:
             point = row_at(block, row)
-            if product.depth * len(parts) <= _LONGEST_UNROLLED and not self.depth_block.terms:
+            if is_short:
                 # Away from the edges, a window of a few channels is a list of moves from fixed offsets.
                 with block.scope(f"if ({block.condition(substitute_all(interior, point.bindings)) or 1})"):
                     self._copy(block, inner, {row: point}, 1, unroll=True)

@@ -74,10 +74,15 @@ def _as_row_sums(product: Contract, device: DeviceDescription) -> Component | No
     lhs, rhs = product.inputs[:2]
     is_default = product.hints.kernel is MatMulKernel.AUTO and not product.hints.is_explicit
     is_streamed = 1 in product.shape[-2:] and product.size * product.depth >= _LEAST_STREAMED_ELEMENTS
-    if not (device.tiles_in_local_memory and is_default and is_streamed) or len(product.inputs) > 2:
+    if not (is_default and is_streamed) or len(product.inputs) > 2:
         return None
     rhs = views.swap_last_axes(rhs)
-    if _is_weights(rhs) and views.offset_in_viewed(rhs).stride(axes_of(rhs.shape)[-1]) != 1:
+    # A CPU's tiles do as well on packed weights, and better on a matrix that lies the other way.
+    matrix = lhs if product.shape[-1] == 1 else rhs
+    suits_cpu = _lies_in_rows(matrix) and not (matrix is rhs and _is_weights(rhs))
+    if not (device.tiles_in_local_memory or (device.is_cpu and not device.is_mali and suits_cpu)):
+        return None
+    if _is_weights(rhs) and not _lies_in_rows(rhs):
         rhs = pinned(rhs)
     exact = computed_as(product.dtype)
     terms = views.elementwise(lambda left, right: expr.cast(left, exact) * expr.cast(right, exact), lhs, rhs)
@@ -164,6 +169,10 @@ def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
 def _is_weights(operand: Component) -> bool:
     """Constant, and not repeated over a batch, which packing would write out."""
     return operand.is_constant and 2 * views.viewed(operand).size > operand.size
+
+
+def _lies_in_rows(operand: Component) -> bool:
+    return views.offset_in_viewed(operand).stride(axes_of(operand.shape)[-1]) == 1
 
 
 def _over_storage(operand: Component) -> Component:

@@ -36,7 +36,7 @@ class GpuSoftmax(Operator):
         weights = views.elementwise(lambda x, top: expr.function("exp", x - top), scores, peak)
         if attributes.is_log_softmax:
             # The peak's weight of 1 is summed apart, or it would swallow the small ones.
-            ties = reduce(views.elementwise(lambda w: expr.function("floor", w), weights), Fold.SUM, axes)
+            ties = reduce(views.elementwise(lambda w: expr.where(w < 1, 0, w), weights), Fold.SUM, axes)
             rest = reduce(views.elementwise(lambda w: expr.where(w < 1, w, 0), weights), Fold.SUM, axes)
             log_total = views.elementwise(lambda n, small: expr.function("log1p", n - 1 + small), ties, rest)
             return views.elementwise(

@@ -63,6 +63,8 @@ def _pointwise(body: Body, device: DeviceDescription, size_generic: bool) -> Ite
     width = _width(body, device, max(inner, 16) if takes_any_length else inner, is_alone=inner == elements)
     while width > 1 and _gathers(body, walk, width) > _MAX_GATHERS:
         width //= 2
+    if device.is_cpu and body.reductions and inner % 16 == 8:
+        width = min(width, 8)  # A ragged vector is loaded lane by lane, at every cell of the window.
     fills_device = (
         device.is_cpu or size_generic or elements >= 2 * width * device.compute_units * _THREADS_PER_UNIT
     )

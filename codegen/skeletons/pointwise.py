@@ -2,15 +2,19 @@
 
 import functools
 import math
+from collections.abc import Sequence
+
+import attrs
 
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.block import Block
-from dynamic_fusion.codegen.geometry import extent, walk_of
+from dynamic_fusion.codegen.geometry import extent, throughout, unguarded, walk_of
 from dynamic_fusion.codegen.point import Point
 from dynamic_fusion.codegen.schedule import PointwiseSchedule
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.fusion.body import Body
-from dynamic_fusion.fusion.index import ceil_div, unravel, variable
+from dynamic_fusion.fusion.expr import Expr
+from dynamic_fusion.fusion.index import Index, ceil_div, substitute_all, unravel, variable
 
 _PATCH = (16, 8)
 """Work-items of a transposing kernel that sit together, along the input's rows and along the output's."""
@@ -53,16 +57,30 @@ def generate(writer: SourceWriter, body: Body, schedule: PointwiseSchedule) -> K
             vector = (stretch * patch[1] + along) * schedule.run + turn
             enter = functools.partial(block.enter, depth=3) if body.reductions else block.enter_any_length
             point = enter(point, "vector", walk.inner, vector, lanes(schedule.width))
-            point = _with_reductions(body, inside(point, "break"))
-            for _ in block.sweep(sweep):
-                for store in body.stores:
-                    block.store(store, point)
+            point = inside(point, "break")
+            if writer.device.is_cpu and body.reductions and schedule.width > 1:
+                _write_interior(block, body, point, sweep, lanes(schedule.width))
+            _write_stores(block, body, point, sweep, [reduction.operand for reduction in body.reductions])
     return writer.finish("pointwise", groups=groups, group_size=schedule.group_size, statements=block)
 
 
-def _with_reductions(body: Body, point: Point) -> Point:
+def _write_interior(block: Block, body: Body, point: Point, sweep: Index, lane: Index) -> None:
+    """On a CPU each guard is a branch, across which nothing stays in a register. Most windows need none."""
     window = [body.axes[axis] for axis in body.reduced_axes]
-    for reduction in body.reductions:
-        cells = [point.at(window, cell).resolve(reduction.operand) for cell in range(body.row_length)]
+    operands, guards = zip(*(unguarded(r.operand, window) for r in body.reductions), strict=True)
+    interior = throughout(substitute_all(sum(guards, point.ragged), point.bindings), [sweep, lane])
+    if interior and all(condition.high >= 0 for condition in interior):
+        with block.scope(f"if ({block.condition(interior)})"):
+            _write_stores(block, body, attrs.evolve(point, ragged=()), sweep, operands)
+            block.write("continue;")
+
+
+def _write_stores(block: Block, body: Body, point: Point, sweep: Index, operands: Sequence[Expr]) -> None:
+    """`operands` are those of the body's reductions."""
+    window = [body.axes[axis] for axis in body.reduced_axes]
+    for reduction, operand in zip(body.reductions, operands, strict=True):
+        cells = [point.at(window, cell).resolve(operand) for cell in range(body.row_length)]
         point = point.having({reduction.result: reduction.fold.of(cells)})
-    return point
+    for _ in block.sweep(sweep):
+        for store in body.stores:
+            block.store(store, point)

@@ -97,6 +97,30 @@ def test_rows_are_reduced_after_the_last_block_of_k(cpu_cases):
     assert kernel.schedule.block_depth
 
 
+def test_a_ragged_panel_of_weights_is_read_without_a_guard(cpu_cases):
+    x, w = cpu_cases.random((13, 1201)), cpu_cases.random((1201, 37))
+    y = cpu_cases.op(df.GpuMatMul, x, cpu_cases.context.create_constant(w))
+    out, runtime = df.GpuOutput.create_op(cpu_cases.sketch, y), df.ClWorkloadRuntime(cpu_cases.sketch)
+    assert_close(run_guarded(runtime, cpu_cases.feeds)[out], wide(x) @ w, atol=4e-5)
+    assert "in1[" not in runtime.kernels[0].source
+
+
+@pytest.mark.parametrize(("shape", "adj_rhs"), [((300, 301, 1), False), ((1, 301, 300), True)])
+def test_a_matrix_that_lies_along_its_vector_is_summed_in_rows(cpu_cases, shape, adj_rhs):
+    expect_product(cpu_cases, shape, "float32", adj_rhs=adj_rhs)
+    (kernel,) = cpu_cases.check().kernels
+    assert kernel.body.reductions
+
+
+@pytest.mark.parametrize(("channels", "side", "stride"), [(24, 5, 2), (37, 3, 1)])
+def test_depthwise_windows_inside_the_image_and_over_its_edges(cpu_cases, channels, side, stride):
+    image, taps = cpu_cases.random((2, 11, 14, channels)), cpu_cases.random((side, side, channels))
+    y = cpu_cases.op(df.GpuDepthwiseConv2d, image, taps, pad=side // 2, stride=stride)
+    out, runtime = df.GpuOutput.create_op(cpu_cases.sketch, y), df.ClWorkloadRuntime(cpu_cases.sketch)
+    expected = references.depthwise_conv2d(image, taps, pad=(side // 2,) * 4, stride=(stride, stride))
+    assert_close(run_guarded(runtime, cpu_cases.feeds)[out], expected, atol=2e-6)
+
+
 def test_an_lhs_whose_place_is_computed(cpu_cases):
     x, w = cpu_cases.random((4, 64, 32)), cpu_cases.random((6, 32, 128))
     widths = [(1, 1), (0, 0), (0, 0)]

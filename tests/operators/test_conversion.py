@@ -59,6 +59,16 @@ def test_only_an_explicit_cast_rounds_to_float16(cases):
     cases.check()
 
 
+@pytest.mark.filterwarnings("ignore:.* encountered in")
+def test_every_float16_widens_exactly_and_every_tie_rounds_to_even(cases):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    ties = (halves[:-1].astype(np.float32) + halves[1:]) / 2
+    for values, dtype in ((halves, np.float32), (ties, np.float16)):
+        for part in (values, *(values[1021 : 1021 + width] for width in (1, 2, 4, 8))):
+            cases.expect(cases.op(df.GpuCast, part, data_type=dtype), part.astype(dtype), exact=True)
+    cases.check()
+
+
 def test_quantize_rounds_ties_to_even_and_saturates(cases):
     x = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, 0.9, 300, -300, np.inf, -np.inf])
     plain = cases.op(df.GpuQuantize, x, data_type=np.int8, quantization=Quantization(1))
