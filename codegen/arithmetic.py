@@ -41,6 +41,8 @@ def operation_text(expr: Expr, operands: Sequence[Value], width: int, writer: So
         return f"convert_int{width}({text})" if needs_resizing else text
     if op == "power":
         op = "pow" if dtype.kind == "f" else writer.helper("integer_power", dtype, width)
+    elif op == "sqrt" and writer.device.has_avx2:
+        op = writer.helper("square_root", dtype, width)
     elif op in _OWN_FUNCTIONS or (op in _OWN_ON_CPUS and writer.device.is_cpu):
         op = writer.helper(op, dtype, width)
     return f"{op}({', '.join(texts)})"
