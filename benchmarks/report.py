@@ -34,7 +34,7 @@ def _rate(row: Row, seconds: float) -> str:
 def _line(label: str, ours: Sequence[str], peers: Sequence[str]) -> None:
     micros, kernels, rate, floor, error = ours
     cells = "".join(f"{cell:>{_PEER_WIDTH}}" for cell in peers)
-    say(f"{label:<{_LABEL_WIDTH}}{micros:>8}{kernels:>3}{rate:>12}{floor:>12}{error:>6}{cells}")
+    say(f"{label:<{_LABEL_WIDTH}}{micros:>8}{kernels:>4}{rate:>12}{floor:>12}{error:>6}{cells}")
 
 
 class Report:

@@ -210,7 +210,7 @@ def int_mm(case: Case) -> Prepared:
 
 @functools.cache
 def _network(model: str) -> Any:
-    return models.module(model, pretrained=False).network
+    return models.module(model, pretrained=False)
 
 
 def _prepare_model(case: ModelCase, *, replay: bool) -> Prepared:
@@ -227,14 +227,19 @@ def _prepare_model(case: ModelCase, *, replay: bool) -> Prepared:
         pictures = tensors[0].to(dtype, memory_format=torch.channels_last)
         return _timed(case, lambda x: [network(x)], [pictures], replay=replay)
 
-    # The model's own forward may look at the mask on the host, which a CUDA graph cannot capture.
-    def encode(ids: Tensor, mask: Tensor, types: Tensor) -> list[Tensor]:
-        bias = (1 - mask[:, None, None].to(dtype)) * torch.finfo(dtype).min
-        return [
-            network.encoder(network.embeddings(input_ids=ids, token_type_ids=types), attention_mask=bias)[0]
-        ]
+    # A model may look at a mask of ones and zeros on the host, which a CUDA graph cannot capture.
+    def bias(visible: Tensor) -> Tensor:
+        return (1 - visible.to(dtype)) * torch.finfo(dtype).min
 
-    return _timed(case, encode, tensors, replay=replay)
+    def encode(ids: Tensor, mask: Tensor, types: Tensor) -> list[Tensor]:
+        bert = network.network
+        embedded = bert.embeddings(input_ids=ids, token_type_ids=types)
+        return [bert.encoder(embedded, attention_mask=bias(mask[:, None, None]))[0]]
+
+    def decode(ids: Tensor, mask: Tensor) -> list[Tensor]:
+        return [network(ids, bias(mask[:, None, None].expand(-1, 1, ids.shape[1], -1).tril()))]
+
+    return _timed(case, encode if case.workload.model == "minilm" else decode, tensors, replay=replay)
 
 
 def eager_model(case: ModelCase) -> Prepared:
