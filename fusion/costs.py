@@ -2,7 +2,7 @@
 
 import math
 
-from dynamic_fusion.fusion.components import Component, Contract, Map
+from dynamic_fusion.fusion.components import Component, Contract, Map, MatMulKernel
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import BYTES, FLOAT32
 from dynamic_fusion.fusion.expr import COSTLY_FUNCTIONS
@@ -13,6 +13,9 @@ MAX_MAPS_PER_KERNEL = 192
 MAX_INDEX_NESTING = 8
 MAX_PRODUCT_OPERAND_COST = 64
 """A product's loads are unrolled many times over, and sit in its inner loop."""
+
+MAX_BRIEF_REDUCTION = 2**16
+"""Elements that take less time than a launch, however they lie, so that any kernel may take them on."""
 
 _FREE = frozenset({"constant", "read", "holds", "index"})
 
@@ -48,6 +51,8 @@ def tile_can_span_rows(product: Contract, device: DeviceDescription) -> bool:
         return False
     is_brief = rows * columns * product.depth <= 2**24 and product.depth <= 512
     if not device.tiles_in_local_memory:
+        if product.hints.kernel is MatMulKernel.WORK_GROUP:
+            return False
         stays_in_cache = columns <= 2048 and columns * product.depth <= 3 * 2**15
         return device.is_cpu and stays_in_cache and (is_brief or rows >= 24 * device.compute_units)
     widest = 256 if device.ptx_architecture >= 80 and product.inputs[0].dtype != FLOAT32 else 128

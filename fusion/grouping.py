@@ -193,8 +193,8 @@ class _Planner:
         """The latest group that `component` depends on, then later ones that may suit it as a sibling."""
         latest = self._latest_group(component)
         siblings = {self._last_reader.get(leaf) for leaf in self._own_cone(component).leaves}
-        if self._groups and not (self._groups[-1].product or self._groups[-1].reductions):
-            siblings.add(self._groups[-1])
+        is_brief = isinstance(component, Reduce) and component.inputs[0].size <= costs.MAX_BRIEF_REDUCTION
+        siblings.update(g for g in self._groups[-1:] if not g.product and (is_brief or not g.reductions))
         later = [g for g in siblings if g and (latest is None or g.number > latest.number)]
         return ([latest] if latest else []) + sorted(later, key=lambda group: group.number)
 

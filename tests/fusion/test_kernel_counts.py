@@ -151,6 +151,20 @@ def test_values(cases, number, pattern):
     assert len(cases.check().kernels) == 1
 
 
+def test_work_group_tiles_on_request_before_a_reduction_of_wide_rows(cases):
+    a, b = cases.random((9, 7)), cases.random((7, 130))
+    y = cases.op(df.GpuMatMul, a, b, settings=df.GpuMatMul.Settings(kernel=df.MatMulKernel.WORK_GROUP))
+    cases.expect(cases.op(df.GpuSoftmax, y), references.softmax(wide(a) @ b))
+    assert cases.check().kernels[0].schedule.kernel is df.MatMulKernel.WORK_GROUP
+
+
+def test_brief_reductions_of_unrelated_tensors_share_a_kernel(cases):
+    x, y = cases.random((40, 30)), cases.random((40, 30))
+    peak, total = (cases.op(df.GpuReduce, v, operation=o, axes=(0, 1)) for v, o in [(x, MAX), (y, SUM)])
+    cases.expect(cases.op(df.GpuSub, peak, total), x.max() - wide(y).sum(), atol=1e-4)
+    assert len(cases.check().kernels) == 1
+
+
 def moved(cases, how, shape):
     """A tensor of `shape` that comes out of a layout operator, and its values."""
     if how == "reshape":
