@@ -81,18 +81,22 @@ class TileLayout:
 
 @attrs.frozen
 class Atom(abc.ABC):
-    """The product of one `rows` x `columns` tile by `group_size` work-items, `across` units side by side."""
+    """The product of one `rows` x `columns` tile by `group_size` work-items, `across` units side by side.
+
+    A matrix unit leaves pairs of neighbours in a work-item. With the rhs's lines in another order, it
+    leaves `wanted_run` of them.
+    """
 
     product: Product
     rows: int
     columns: int
     group_size: int
     across: int
+    wanted_run: int = 0
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    run: ClassVar[int]
-    """Held columns that are neighbours in the tile."""
+    least_run: ClassVar[int]
     peer_stride: ClassVar[int] = 1
     in_flight: ClassVar[int] = 0
     """Slabs that may still be read after `finish`."""
@@ -114,6 +118,11 @@ class Atom(abc.ABC):
     @abc.abstractmethod
     def peers(self) -> int:
         """Work-items that hold one row; `peer_stride` apart if one unit spans it."""
+
+    @property
+    def run(self) -> int:
+        """Held columns that are neighbours in the tile."""
+        return max(self.least_run, self.wanted_run)
 
     @property
     def held_columns(self) -> int:
@@ -141,6 +150,10 @@ class Atom(abc.ABC):
     @abc.abstractmethod
     def layout(self, dtype: DType, extent: int, depth: int, *, lies_along_k: bool) -> TileLayout: ...
 
+    def rhs_line(self, column: Index) -> Index:
+        """Where in the rhs's tile a column goes."""
+        return column
+
     @abc.abstractmethod
     def row(self, thread: Index, i: Index | int) -> Index: ...
 
@@ -155,7 +168,7 @@ class Fma(Atom):
     which local memory serves at twice the rate.
     """
 
-    name, summary, run = "fma", "work-group tiles in local memory", 4
+    name, summary, least_run = "fma", "work-group tiles in local memory", 4
     peer_stride = 2
 
     @classmethod
@@ -196,7 +209,7 @@ class Fma(Atom):
 class Mma(Atom):
     """NVIDIA's warp-wide 16 x 8 product. Warps lie `across` at a time side by side."""
 
-    name, summary, run = "mma", "matrix units (mma.sync) for float16 and 8-bit", 2
+    name, summary, least_run = "mma", "matrix units (mma.sync) for float16 and 8-bit", 2
 
     @classmethod
     def serves(cls, dtype: DType, device: DeviceDescription) -> bool:
@@ -222,7 +235,13 @@ class Mma(Atom):
 
     def column(self, thread: Index, j: Index | int) -> Index:
         first = thread // 32 % self.across * (self.columns // self.across)
-        return first + as_index(j) // 2 * 8 + thread % 4 * 2 + as_index(j) % 2
+        return first + (as_index(j) // self.run * 4 + thread % 4) * self.run + as_index(j) % self.run
+
+    def rhs_line(self, column: Index) -> Index:
+        if self.run == self.least_run:
+            return column
+        block, holder, pair = column // (4 * self.run), column // self.run % 4, column % self.run // 2
+        return block * 4 * self.run + pair * 8 + holder * 2 + column % 2
 
 
 class Wgmma(Mma):

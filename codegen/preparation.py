@@ -27,6 +27,9 @@ _LEAST_SPLIT_ELEMENTS = 2**17
 """Below this much for one work-group, a second launch costs more than the idle compute units do."""
 _LEAST_STREAMED_ELEMENTS = 2**16
 _LONGEST_SUM = 2**16
+_LEAST_REPACKED_MULTIPLY_ADDS = 2**30
+_LEAST_PADDED_WINDOW_ELEMENTS = 2**23
+"""Below these, a pass that lays an operand out anew costs more than the product gains."""
 
 
 def prepare(results: Results, device: DeviceDescription) -> Results:
@@ -154,16 +157,49 @@ def _laid_out(product: Contract, device: DeviceDescription) -> Contract:
         if _is_weights(rhs):
             hints, rhs = attrs.evolve(hints, rhs_is_reshaped=True), layout.unpack(pinned(layout.pack(rhs)))
     elif device.ptx_architecture >= 80:
-        is_large = product.size * product.depth >= 2**32 and min(product.shape[-2:]) >= 512
+        if not offsets:
+            lhs, rhs = _with_whole_channels(lhs, rhs)
+        is_large = (
+            product.size * product.depth >= _LEAST_REPACKED_MULTIPLY_ADDS and min(product.shape[-2:]) >= 256
+        )
         lhs = (
             _along_depth(lhs)
             if is_large and not _is_copyable(lhs) and views.viewed(lhs).size >= lhs.size
             else lhs
         )
         turned = views.swap_last_axes(rhs)
-        if (_is_weights(rhs) or is_large) and not _is_copyable(turned):
+        # Weights that lie along K let results be stored straight from registers.
+        turns_weights = _is_weights(rhs) and not (_lies_in_rows(turned) and _is_copyable(turned))
+        if turns_weights or (is_large and not _is_copyable(turned)):
             rhs = views.swap_last_axes(_along_depth(turned))
     return attrs.evolve(product, inputs=(lhs, rhs, *offsets), hints=hints)
+
+
+def _with_whole_channels(lhs: Component, rhs: Component) -> tuple[Component, Component]:
+    """Overlapping windows on an RGB image are copied pixel by pixel once it has a fourth channel of zeros."""
+    windows = lhs.inputs[0] if isinstance(lhs, View) else lhs
+    if not (isinstance(windows, View) and views.reshape(windows, lhs.shape).identity is lhs.identity):
+        return lhs, rhs
+    (image,), (*pixel, channel) = windows.inputs, windows.position
+    channels, (*batch, depth, columns) = image.shape[-1], rhs.shape
+    padded = round_up(channels, 4)
+    is_by_pixel = (
+        channel is axes_of(windows.shape)[-1] and windows.shape[-1] == channels and depth % channels == 0
+    )
+    is_by_pixel &= not any(index.variables & channel.variables for index in pixel)
+    pays = channels < padded <= 1.5 * channels and lhs.size >= max(
+        4 * image.size, _LEAST_PADDED_WINDOW_ELEMENTS
+    )
+    adds_zeros = windows.fill is None or expr.is_constant(windows.fill, 0)
+    if not (is_by_pixel and pays and adds_zeros and lhs.dtype.itemsize < 4 and _is_weights(rhs)):
+        return lhs, rhs
+    shape, wider = (*windows.shape[:-1], padded), depth // channels * padded
+    image = pinned(views.reshape(views.blocks(image, -1, padded), (*image.shape[:-1], padded)))
+    taps = views.blocks(views.reshape(rhs, (*batch, depth // channels, channels, columns)), -2, padded)
+    return (
+        views.reshape(views.view(image, shape, (*pixel, axes_of(shape)[-1])), (*lhs.shape[:-1], wider)),
+        views.reshape(taps, (*batch, wider, columns)),
+    )
 
 
 def _is_weights(operand: Component) -> bool:

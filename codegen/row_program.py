@@ -9,13 +9,14 @@ import attrs
 
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.block import Block
+from dynamic_fusion.codegen.peers import Peers
 from dynamic_fusion.codegen.point import Point, named
 from dynamic_fusion.codegen.source import SourceWriter
 from dynamic_fusion.codegen.syntax import type_name
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Body, Reduction
 from dynamic_fusion.fusion.components import Fold
-from dynamic_fusion.fusion.dtypes import BOOL, DType
+from dynamic_fusion.fusion.dtypes import BOOL
 from dynamic_fusion.fusion.expr import Expr
 from dynamic_fusion.fusion.index import Index, as_index, ceil_div, guard_of
 from dynamic_fusion.fusion.walk import postorder
@@ -26,41 +27,22 @@ _SUM_BLOCK = 128
 
 
 @attrs.frozen(kw_only=True)
-class Peers:
-    """`count` work-items, `stride` apart in a work-group of `group_size`, of which this one is `number`."""
-
-    number: Index = _ZERO
-    count: int = 1
-    stride: int = 1
-    group_size: int = 1
-
-    def fold(self, writer: SourceWriter, fold: Fold, text: str, dtype: DType, width: int = 1) -> str:
-        """The fold of every peer's `text`. All work-items of the group must get here together."""
-        if self.count == 1:
-            return text
-        function = writer.helper(
-            "across", dtype, width, fold=fold.value, peers=self.count, stride=self.stride
-        )
-        held = type_name(dtype, width)
-        exchange = writer.local_array("exchange", dtype, self.group_size * width, max(16, 8 * width))
-        return f"{function}({text}, (local {held}*){exchange.name})"
-
-
-@attrs.frozen(kw_only=True)
 class RowProgram:
     """Covers `span` columns from vector number `first`, in vectors of `width` dealt out to `peers`.
 
     With `across_rows`, the lanes of a vector are rows instead, and the point is already among them.
-    `product` gives the product's result at a column of the span.
+    `product` gives the product's result at a column of the span. If that is in registers, the loop
+    over the columns, which counts `step`, `unrolls`.
     """
 
     body: Body
     width: int
     span: int
     first: Index = _ZERO
-    peers: Peers = Peers()
+    peers: Peers = attrs.Factory(Peers)
     across_rows: bool = False
     product: Callable[[Index], Expr] | None = None
+    unrolls: bool = False
 
     @property
     def _columns(self) -> list[Index]:
@@ -166,7 +148,8 @@ class RowProgram:
                 yield as_index(steps - 1), False
             return
         is_short = not writer.device.is_cpu and steps * self.width <= 64 and steps <= 16
-        with block.loop("step", steps, unroll=is_short or (self.product is not None and steps == 1)) as step:
+        unrolls = self.unrolls or is_short or (self.product is not None and steps == 1)
+        with block.loop("step", steps, unroll=unrolls) as step:
             yield step, False
 
     def _prefetch(self, block: Block, point: Point) -> None:

@@ -68,7 +68,9 @@ class GroupTileSchedule:
     """A work-group computes `m0` x `n0` results from `stages` slabs of depth `k0` in local memory.
 
     `across` of the atom's units lie side by side; `splits` work-groups share each tile's sum, or each
-    takes `turns` tiles, one below the other.
+    takes `turns` tiles, one below the other. Results are stored straight from registers in vectors of
+    `held_width`, or pass through local memory if that is 0. An atom that `drains` finishes each slab
+    before it starts the next, which leaves one more stage for those that are arriving.
     """
 
     atom: str
@@ -80,6 +82,8 @@ class GroupTileSchedule:
     stages: int = 2
     splits: int = 1
     turns: int = 1
+    held_width: int = 0
+    drains: bool = False
     kernel: ClassVar[MatMulKernel] = MatMulKernel.WORK_GROUP
     export_rhs_to_cl_image: ClassVar[bool] = False
 

@@ -36,7 +36,7 @@ class Staging:
 
     def __init__(self, writer: SourceWriter, atom: Atom, side: int, depth: int, batch: Point) -> None:
         product = atom.product
-        self._writer, self._atom, self._batch = writer, atom, batch
+        self._writer, self._atom, self._side, self._batch = writer, atom, side, batch
         self._value, self._free, self._k = atom.operands[side], (product.m, product.n)[side], product.k
         self.layout = layout = layout_for(atom, side, depth)
         self.name = writer.fresh_name(("lhs_next", "rhs_next")[side])
@@ -95,9 +95,9 @@ class Staging:
 
     def _offset(self, row: Index, k: Index) -> str:
         width = self.layout.width
-        return self.layout.offset(
-            self._writer, *((row, k * width) if self.layout.along_k else (row * width, k))
-        )
+        if not self.layout.along_k:
+            return self.layout.offset(self._writer, row * width, k)
+        return self.layout.offset(self._writer, self._atom.rhs_line(row) if self._side else row, k * width)
 
     @contextlib.contextmanager
     def _turn(self, block: Block) -> Iterator[tuple[Index, Index, Guard]]:
@@ -129,17 +129,22 @@ class Staging:
         load = point.resolve(self._value, exactly=True)
         least = 8 if self.layout.dtype.itemsize == 4 else 4
         return load.op == "load" and all(
-            run.width * load.dtype.itemsize >= least and not run.is_ragged for run in self._runs(load)
+            run.width * load.dtype.itemsize >= least and all(c.stride(run.lane) in (0, -1) for c in run.guard)
+            for run in self._runs(load)
         )
 
     @staticmethod
     def _write_copy(block: Block, load: Expr, run: Run, target: str) -> None:
         for computed in load.computed:
             block.value(computed.value)
-        size, inside = run.width * load.dtype.itemsize, block.condition(run.guard, run.first)
+        size, inside = run.width * load.dtype.itemsize, block.condition(run.guard_at(0), run.first)
+        # The instruction fills what it is not told to read with zeros.
+        read = str(size)
+        for last_lane in (c + run.lane for c in run.guard if c.stride(run.lane)):
+            read = f"min((index_t)({read}), (index_t)({block.index((last_lane + 1) * load.dtype.itemsize)}))"
         source = f"{load.detail.name} + ({block.index(run.offset, run.first)})"
         block.write(
             f'asm volatile("cp.async.{"cg" if size == 16 else "ca"}.shared.global [%0], [%1], {size}, %2;"\n'
             f':: "r"(tiles_address + (uint)({target} + {run.first * load.dtype.itemsize})), "l"({source}), '
-            f'"r"({f"{inside} ? {size} : 0" if inside else size}) : "memory");'
+            f'"r"((int)({f"{inside} ? {read} : 0" if inside else read})) : "memory");'
         )

@@ -19,15 +19,24 @@ class AtomCosts:
     """Multiply-adds a cycle, times the bytes of one operand element."""
     bytes_loaded: float
     """Bytes of operands that reach local memory in a cycle."""
+    narrow_tile: float
+    """A tile this wide multiplies at half that rate."""
     slab_latency: float
     barrier_latency: float
     start_latency: float
+    turn_latency: float
     tile_overhead: float
     """Cycles of set-up for each 128 work-items of a tile."""
-    results_stored: float
-    """Results a cycle, with enough tiles in flight."""
+    staged_result: float
+    """Cycles for a result that passes through local memory, with enough tiles in flight."""
+    paired_result: float
+    """Likewise for one that is stored from registers, two at a time."""
+    held_result: float
+    """Likewise in wider vectors."""
     store_latency: float
     """For each result that a work-item holds."""
+    load_latency: float
+    """More for each, if the epilogue reads a tensor of the result's size."""
     split_latency: float
     shares_summed: float
     """Elements of split sums that one work-group adds up in a cycle."""
@@ -35,43 +44,63 @@ class AtomCosts:
 
 
 COSTS = {
-    "fma": AtomCosts(2500, 36.1, 273, 214, 90.9, 4.19, 1.51, 72.2, 6550, 18, 70),
-    "dmma": AtomCosts(682, 50.6, 293, 104, 344, 53.2, 3.97, 34.4, 781, 23.5, 60),
-    "wgmma": AtomCosts(10100, 58.1, 796, 5.64, 735, 89.9, 6.26, 0.439, 3640, 12.8, 40),
-    "tf32x3": AtomCosts(3860, 20.9, 581, 2.95, 250, 325, 5.04, 6.25, 5270, 12.7, 70),
+    "fma": AtomCosts(2500, 36.1, 0, 273, 214, 90.9, 0, 4.19, 0.662, 0, 0, 72.2, 0, 6550, 18, 70),
+    "dmma": AtomCosts(
+        1330, 51.7, 0.796, 279, 12.2, 32.6, 516, 7.97, 0.049, 0.00914, 0.00474, 53.4, 58, 701, 6.86, 32
+    ),
+    "mma": AtomCosts(
+        2400, 73, 95.6, 792, 7.69, 2.17, 341, 3.25, 0.0438, 0.16, 0.00102, 1.96, 3.86, 1680, 8.05, 80
+    ),
+    "wgmma": AtomCosts(
+        7000, 73, 95.6, 792, 7.69, 2.17, 341, 3.25, 0.0438, 0.16, 0.00102, 1.96, 3.86, 1680, 8.05, 50
+    ),
+    "tf32x3": AtomCosts(
+        15200, 24.4, 18.7, 334, 4.02, 62.2, 107, 888, 0.176, 0.12, 0.0704, 2.02, 2.27, 3560, 16, 40
+    ),
 }
-COSTS["mma"] = attrs.evolve(COSTS["wgmma"], bytes_multiplied=2400, spare_registers=80)
 _REGISTERS = 65536
+_MOST_REGISTERS_EACH = 255
 _SHARPNESS = 3
 
 
-def cycles(product: Product, schedule: GroupTileSchedule, device: DeviceDescription) -> float:
+def cycles(
+    product: Product, schedule: GroupTileSchedule, device: DeviceDescription, *, adds_tensor: bool
+) -> float:
     costs, m, n, k = COSTS[schedule.atom], schedule.m0, schedule.n0, schedule.k0
     itemsize = 4 if schedule.atom == "fma" else product.lhs.dtype.itemsize
-    planes, held = 1 + (schedule.atom == "tf32x3"), m * n / schedule.group_size
-    ring, stage = (m + n) * k * itemsize * planes * schedule.stages, 4 * m * (n + 8)
-    local = 1024 + (ring + stage if schedule.turns > 1 else max(ring, stage))
-    registers = (
-        held * (1 + (schedule.atom in ("tf32x3", "dmma"))) + costs.spare_registers
-    ) * schedule.group_size
-    resident = max(1, min(max(device.local_bytes, 96 * 1024) // local, _REGISTERS // registers))
-
+    held = m * n / schedule.group_size
     down = ceil_div(product.rows, m * schedule.turns)
     groups = product.batches * down * ceil_div(product.columns, n) * schedule.splits
     per_unit = ceil_div(groups, device.compute_units)
     slabs = ceil_div(ceil_div(product.depth, k), schedule.splits)
-    efficiency = held / (held + 12) if schedule.atom == "fma" else 1
-    multiply = m * n * min(k, product.depth) * itemsize / (costs.bytes_multiplied * efficiency)
+
+    slowdown = 1 + (12 / held if schedule.atom == "fma" else costs.narrow_tile / n)
+    multiply = m * n * min(k, product.depth) * itemsize * slowdown / costs.bytes_multiplied
     slab = _slowest(multiply, (m + n) * k * itemsize / costs.bytes_loaded)
-    results = m * min(n, product.columns)
-    store = results / costs.results_stored + costs.tile_overhead * schedule.group_size / 128
+    result = {0: costs.staged_result, 2: costs.paired_result}.get(schedule.held_width, costs.held_result)
+    store = m * min(n, product.columns) * result + costs.tile_overhead * schedule.group_size / 128
     throughput = per_unit * schedule.turns * (slabs * slab + store)
 
-    waits = costs.slab_latency / max(1, schedule.stages - 2) * (slabs * schedule.turns > schedule.stages)
-    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency) + held * costs.store_latency + store
-    latency = -(-per_unit // resident) * (costs.start_latency + schedule.turns * tile)
+    ahead = max(1, schedule.stages - 2 + schedule.drains)
+    waits = costs.slab_latency / ahead * (slabs * schedule.turns > schedule.stages)
+    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency) + store
+    tile += held * (costs.store_latency + costs.load_latency * adds_tensor)
+    tile += costs.turn_latency * (schedule.turns > 1)
+    waves = -(-per_unit // _resident(schedule, itemsize, device))
+    latency = waves * (costs.start_latency + schedule.turns * tile)
     joining = costs.split_latency + (schedule.splits + per_unit) * m * n / costs.shares_summed
     return _slowest(throughput, latency) + joining * (schedule.splits > 1)
+
+
+def _resident(schedule: GroupTileSchedule, itemsize: int, device: DeviceDescription) -> float:
+    """How many work-groups fit on a compute unit at once."""
+    m, n, atom = schedule.m0, schedule.n0, schedule.atom
+    ring = (m + n) * schedule.k0 * itemsize * (1 + (atom == "tf32x3")) * schedule.stages
+    stage = 0 if schedule.held_width else 4 * m * (n + 8)
+    local = 1024 + (ring + stage if schedule.turns > 1 else max(ring, stage))
+    sums = m * n / schedule.group_size * (1 + (atom in ("tf32x3", "dmma")))
+    registers = min(sums + COSTS[atom].spare_registers, _MOST_REGISTERS_EACH) * schedule.group_size
+    return max(1, min(max(device.local_bytes, 96 * 1024) // local, _REGISTERS // registers))
 
 
 def _slowest(first: float, second: float) -> float:

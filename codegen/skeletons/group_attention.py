@@ -5,13 +5,14 @@ from __future__ import annotations
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.atoms import ATOMS
 from dynamic_fusion.codegen.block import Block
+from dynamic_fusion.codegen.epilogue import StagedEpilogue, stage_bytes
+from dynamic_fusion.codegen.peers import Peers
 from dynamic_fusion.codegen.point import Point, named
-from dynamic_fusion.codegen.row_program import Peers
 from dynamic_fusion.codegen.schedule import GroupAttentionSchedule
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.codegen.staging import Staging, layout_for
 from dynamic_fusion.codegen.syntax import type_name
-from dynamic_fusion.codegen.tile_product import Epilogue, TileProduct, stage_bands, stage_bytes
+from dynamic_fusion.codegen.tile_product import TileProduct
 from dynamic_fusion.fusion import expr
 from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.components import Fold
@@ -35,8 +36,7 @@ class Tiles:
         self.keys_at = self.weights_at + (0 if self.holds_weights else self.weights.nbytes)
         self.key_bytes = layout_for(self.first, 1, self.depth).nbytes
         self.stage_bytes = self.key_bytes + layout_for(self.second, 1, schedule.keys).nbytes
-        staged = stage_bytes(self.second, stage_bands(self.second, device))
-        self.nbytes = max(self.keys_at + schedule.stages * self.stage_bytes, staged)
+        self.nbytes = max(self.keys_at + schedule.stages * self.stage_bytes, stage_bytes(self.second, device))
 
 
 def generate(writer: SourceWriter, body: Body, schedule: GroupAttentionSchedule) -> KernelSource:
@@ -73,7 +73,7 @@ class _GroupAttention:
         self.first = TileProduct(writer, tiles.first, "score", self.queries.layout, self.keys.layout)
         held = "weights" if tiles.holds_weights else None
         self.second = TileProduct(writer, tiles.second, "acc", tiles.weights, self.values.layout, held)
-        self.epilogue = Epilogue(self.second, body, self._batch, self.tile_row, group * 0)
+        self.epilogue = StagedEpilogue(self.second, body, self._batch, self.tile_row, group * 0)
         self._peers = Peers(
             count=tiles.first.peers, stride=tiles.first.peer_stride, group_size=schedule.group_size
         )

@@ -4,11 +4,12 @@ import math
 
 from dynamic_fusion.codegen.atoms import ATOMS, Atom
 from dynamic_fusion.codegen.block import Block
+from dynamic_fusion.codegen.epilogue import HeldEpilogue, StagedEpilogue, stage_bytes
 from dynamic_fusion.codegen.point import Point
 from dynamic_fusion.codegen.schedule import GroupTileSchedule
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.codegen.staging import Staging, layout_for
-from dynamic_fusion.codegen.tile_product import Epilogue, TileProduct, stage_bands, stage_bytes
+from dynamic_fusion.codegen.tile_product import TileProduct
 from dynamic_fusion.fusion.body import Body, Product
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.dtypes import INT32
@@ -16,7 +17,8 @@ from dynamic_fusion.fusion.index import ceil_div, unravel, variable
 
 
 def atom_of(product: Product, schedule: GroupTileSchedule) -> Atom:
-    return ATOMS[schedule.atom](product, schedule.m0, schedule.n0, schedule.group_size, schedule.across)
+    shape = schedule.m0, schedule.n0, schedule.group_size, schedule.across, schedule.held_width
+    return ATOMS[schedule.atom](product, *shape)
 
 
 def ring_bytes(atom: Atom, schedule: GroupTileSchedule) -> int:
@@ -24,9 +26,9 @@ def ring_bytes(atom: Atom, schedule: GroupTileSchedule) -> int:
 
 
 def local_bytes(product: Product, schedule: GroupTileSchedule, device: DeviceDescription) -> int:
-    """The sums leave through the ring's memory, unless the next tile's slabs are arriving there."""
+    """Staged sums leave through the ring's memory, unless the next tile's slabs are arriving there."""
     atom = atom_of(product, schedule)
-    parts = ring_bytes(atom, schedule), stage_bytes(atom, stage_bands(atom, device))
+    parts = ring_bytes(atom, schedule), 0 if schedule.held_width else stage_bytes(atom, device)
     return sum(parts) if schedule.turns > 1 else max(parts)
 
 
@@ -47,13 +49,14 @@ def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> K
     )
     tile_column, _ = locate.counter("tile_column", column, along)
     lhs, rhs = (Staging(writer, atom, side, schedule.k0, batch) for side in range(2))
-    unit = TileProduct(writer, atom, "acc", lhs.layout, rhs.layout)
+    unit = TileProduct(writer, atom, "acc", lhs.layout, rhs.layout, drains=schedule.drains)
     slabs = ceil_div(ceil_div(product.depth, schedule.k0), schedule.splits)
     steps = slabs * schedule.turns
     arriving = variable("next", steps, depth=2)
     if schedule.splits > 1:
         writer.workspace("partials", unit.sum_type, tiles * schedule.splits * atom.rows * atom.columns)
         writer.workspace("tickets", INT32, tiles, starts_zeroed=True)
+    epilogue = HeldEpilogue if schedule.held_width else StagedEpilogue
     return writer.finish(
         "group_tile",
         groups=tiles * schedule.splits,
@@ -65,8 +68,8 @@ def generate(writer: SourceWriter, body: Body, schedule: GroupTileSchedule) -> K
         slab=split * slabs + arriving % slabs,
         slabs=slabs,
         steps=steps,
-        ahead=steps if steps <= schedule.stages else schedule.stages - 1 - atom.in_flight * (slabs > 1),
+        ahead=steps if steps <= schedule.stages else schedule.stages - 1 - unit.in_flight * (slabs > 1),
         local_bytes=local_bytes(product, schedule, writer.device),
         stage_at=ring_bytes(atom, schedule) * (schedule.turns > 1),
-        epilogue=Epilogue(unit, body, batch, first_row + variable("tile", schedule.turns), tile_column),
+        epilogue=epilogue(unit, body, batch, first_row + variable("tile", schedule.turns), tile_column),
     )

@@ -3,8 +3,9 @@
 from dynamic_fusion.codegen.access import lanes
 from dynamic_fusion.codegen.block import Block
 from dynamic_fusion.codegen.geometry import extent, kept_axes
+from dynamic_fusion.codegen.peers import Peers
 from dynamic_fusion.codegen.point import Point
-from dynamic_fusion.codegen.row_program import Peers, RowProgram
+from dynamic_fusion.codegen.row_program import RowProgram
 from dynamic_fusion.codegen.schedule import RowSchedule
 from dynamic_fusion.codegen.source import KernelSource, SourceWriter
 from dynamic_fusion.fusion.body import Body

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import dynamic_fusion as df
+from dynamic_fusion.codegen import heuristics
 from dynamic_fusion.codegen.atoms import ATOMS
+from dynamic_fusion.runtime.tuner import Bench
 from tests.support import references
 from tests.support.cases import Cases
 from tests.support.products import TRANSPOSITIONS, product
@@ -58,6 +60,47 @@ def test_work_before_and_after_the_product(context, atom, dtype):
     cases.expect(cases.op(df.GpuLayerNorm, y), references.layer_norm(expected), atol=2e-5)
     runtime = cases.check()
     assert (len(runtime.kernels), atoms_of(runtime)) == (1, {atom})
+
+
+@pytest.mark.parametrize("depth", [203, 336])
+@pytest.mark.parametrize(("atom", "dtype"), ATOM_TYPES)
+def test_weights_give_one_answer_by_every_way_through_the_skeleton(context, atom, dtype, depth):
+    cases = cases_on(context, atom, dtype)
+    rows = 150 if context.description.is_cpu or depth == 336 else 20_000
+    a, b = cases.random((rows, depth), dtype), cases.random((depth, 136), dtype)
+    y = cases.op(df.GpuMatMul, a, cases.context.create_constant(b))
+    cases.expect(y, references.wide(a) @ references.wide(b), atol=1e-4)
+    assert_all_ways_agree(cases.check(), cases.context.description)
+
+
+def assert_all_ways_agree(runtime, device):
+    """One schedule of each kind gives the answer of the default one."""
+    kernel, ways = runtime.kernels[-1], {}
+    for s in heuristics.candidates(kernel.body, device):
+        ways.setdefault((s.held_width, s.drains, s.splits > 1, s.turns > 1, s.across > 1), s)
+    trials = Bench(runtime._engine, kernel, device).trials(ways.values())
+    assert [s for s, trial in zip(ways.values(), trials, strict=True) if not trial] == []
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "int16", "uint8"])
+def test_integer_reductions_of_wide_rows(cases, dtype):
+    a, b = cases.random((70, 64), "int8") // 64, cases.random((64, 600), "int8") // 64
+    y = cases.op(df.GpuCast, cases.op(df.GpuMatMul, a, b), data_type=dtype)
+    exact = np.clip(a.astype(np.int64) @ b, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for name, reference in {"MIN": np.min, "ARG_MAX": np.argmax}.items():
+        reduced = cases.op(df.GpuReduce, y, operation=df.ReductionOperation[name], axes=-1, keep_dims=True)
+        cases.expect(reduced, reference(exact, -1, keepdims=True))
+    cases.check()
+
+
+@pytest.mark.parametrize(("channels", "window"), [(3, 7), (7, 5)])
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_large_image_with_odd_channels(context, dtype, channels, window):
+    cases = cases_on(context, "mma", dtype)
+    x, w = cases.random((6, 201, 223, channels), dtype), cases.random((24, window, window, channels), dtype)
+    y = cases.op(df.GpuConv2d, x, cases.context.create_constant(w), stride=2, pad=2)
+    cases.expect(y, references.conv2d(x, w, stride=(2, 2), pad=(2, 2, 2, 2)), atol=1e-4)
+    assert cases.check().kernels[-1].body.product.depth == window * window * (channels + 1)
 
 
 @pytest.mark.parametrize("types", [("uint8", "int8"), ("int8", "uint8"), ("uint8", "uint8")])
