@@ -4,7 +4,7 @@ import math
 
 from dynamic_fusion.fusion.components import Component, Contract, Map, MatMulKernel
 from dynamic_fusion.fusion.description import DeviceDescription
-from dynamic_fusion.fusion.dtypes import BYTES, FLOAT32
+from dynamic_fusion.fusion.dtypes import BYTES, FLOAT16, FLOAT32
 from dynamic_fusion.fusion.expr import COSTLY_FUNCTIONS
 from dynamic_fusion.fusion.index import ceil_div
 
@@ -55,6 +55,13 @@ def tile_can_span_rows(product: Contract, device: DeviceDescription) -> bool:
             return False
         stays_in_cache = columns <= 2048 and columns * product.depth <= 3 * 2**15
         return device.is_cpu and stays_in_cache and (is_brief or rows >= 24 * device.compute_units)
-    widest = 256 if device.ptx_architecture >= 80 and product.inputs[0].dtype != FLOAT32 else 128
-    fills_device = rows >= 32 * device.compute_units
-    return columns <= widest and device.max_work_group_size >= 256 and (is_brief or fills_device)
+    dtype, fills_device = product.inputs[0].dtype, rows >= 32 * device.compute_units
+    widest = 256 if device.ptx_architecture >= 80 and dtype != FLOAT32 else 128
+    if device.max_work_group_size < 256:
+        return False
+    if columns <= widest:
+        return is_brief or fills_device
+    # Flat tiles load the whole rhs for every 16 rows. On a small product that costs less than a launch.
+    has_flat_tiles = device.ptx_architecture == 90 and dtype == FLOAT16 and "mma" not in device.refused_atoms
+    has_flat_tiles &= device.local_bytes >= 144 * 1024
+    return has_flat_tiles and columns <= 512 and max(rows, 128) * columns * product.depth <= 2**27

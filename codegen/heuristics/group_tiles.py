@@ -19,6 +19,7 @@ from dynamic_fusion.fusion.index import ceil_div, round_up
 
 _Tile: TypeAlias = tuple[int, int, int, int]
 """Rows, columns, work-items, and units side by side."""
+_WIDEST_TILE = 256
 _WARP_GROUP_TILES = [(m, n, 2 * m, 1) for m in (64, 128) for n in (32, 64, 96, 128, 192, 256)]
 _TILES: dict[type[Atom], list[_Tile]] = {
     Fma: [
@@ -60,10 +61,12 @@ _TILES: dict[type[Atom], list[_Tile]] = {
     Wgmma: _WARP_GROUP_TILES,
     SplitTf32: [tile for tile in _WARP_GROUP_TILES if tile[1] <= 128],
 }
+_FLAT_TILES = [(16, 384, 256, 8), (16, 512, 256, 8), (16, 512, 512, 16)]
+"""For `Mma`, where a reduction follows along rows that no other tile spans."""
 _STAGES: dict[type[Atom], tuple[int, ...]] = {
     Fma: (2, 3, 4),
     Dmma: (2, 3),
-    Mma: (2, 3, 4, 6),
+    Mma: (2, 3, 4),
     Wgmma: (3, 4, 6),
     SplitTf32: (2,),
 }
@@ -140,7 +143,10 @@ def _atom_and_tiles(body: Body, device: DeviceDescription) -> tuple[type[Atom], 
     least_columns = product.columns if body.reductions else 1
     atoms = atoms_for(product.lhs.dtype, device)
     atom = next(atom for atom in atoms if not atom.may_overflow or product.depth >= _LEAST_SPLIT_DEPTH)
-    return atom, [t for t in _TILES[atom] if t[1] >= least_columns and t[2] <= device.max_work_group_size]
+    atom, tiles = (Mma, _FLAT_TILES) if least_columns > _WIDEST_TILE else (atom, _TILES[atom])
+    return atom, [
+        tile for tile in tiles if tile[1] >= least_columns and tile[2] <= device.max_work_group_size
+    ]
 
 
 def _held_width(body: Body, atom: type[Atom]) -> int:

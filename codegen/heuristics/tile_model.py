@@ -55,11 +55,12 @@ COSTS = {
         7000, 73, 95.6, 792, 7.69, 2.17, 341, 3.25, 0.0438, 0.16, 0.00102, 1.96, 3.86, 1680, 8.05, 50
     ),
     "tf32x3": AtomCosts(
-        15200, 24.4, 18.7, 334, 4.02, 62.2, 107, 888, 0.176, 0.12, 0.0704, 2.02, 2.27, 3560, 16, 40
+        15400, 21.1, 18.7, 587, 3.56, 51.5, 98.2, 541, 0.307, 0.12, 0.281, 1.74, 3.6, 3020, 16.3, 40
     ),
 }
 _REGISTERS = 65536
 _MOST_REGISTERS_EACH = 255
+_DRAIN_LATENCY = 50
 _SHARPNESS = 3
 
 
@@ -83,10 +84,13 @@ def cycles(
 
     ahead = max(1, schedule.stages - 2 + schedule.drains)
     waits = costs.slab_latency / ahead * (slabs * schedule.turns > schedule.stages)
-    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency) + store
+    resident = _resident(schedule, itemsize, device)
+    # While a lone work-group drains, the matrix units stand idle.
+    idle = _DRAIN_LATENCY * (schedule.drains and resident == 1)
+    tile = slabs * (_slowest(slab, waits) + costs.barrier_latency + idle) + store
     tile += held * (costs.store_latency + costs.load_latency * adds_tensor)
     tile += costs.turn_latency * (schedule.turns > 1)
-    waves = -(-per_unit // _resident(schedule, itemsize, device))
+    waves = -(-per_unit // resident)
     latency = waves * (costs.start_latency + schedule.turns * tile)
     joining = costs.split_latency + (schedule.splits + per_unit) * m * n / costs.shares_summed
     return _slowest(throughput, latency) + joining * (schedule.splits > 1)

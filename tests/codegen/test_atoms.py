@@ -82,6 +82,22 @@ def assert_all_ways_agree(runtime, device):
     assert [s for s, trial in zip(ways.values(), trials, strict=True) if not trial] == []
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("columns", [296, 384, 501])
+def test_flat_tiles_normalize_wide_rows(context, columns, is_constant):
+    if context.description.ptx_architecture != 90:
+        pytest.skip("flat tiles need a Hopper GPU")
+    cases = cases_on(context, "mma", "float16")
+    a, b, residual = (cases.random(s, "float16") for s in [(150, 512), (512, columns), (150, columns)])
+    rhs = cases.context.create_constant(b) if is_constant else b
+    y = cases.op(df.GpuAdd, cases.op(df.GpuMatMul, a, rhs), residual)
+    expected = references.layer_norm(references.wide(a) @ references.wide(b) + residual)
+    cases.expect(cases.op(df.GpuLayerNorm, y), expected, atol=2e-5)
+    runtime = cases.check()
+    assert len(runtime.kernels) == 1
+    assert_all_ways_agree(runtime, cases.context.description)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64", "int16", "uint8"])
 def test_integer_reductions_of_wide_rows(cases, dtype):
     a, b = cases.random((70, 64), "int8") // 64, cases.random((64, 600), "int8") // 64

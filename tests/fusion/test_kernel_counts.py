@@ -151,6 +151,13 @@ def test_values(cases, number, pattern):
     assert len(cases.check().kernels) == 1
 
 
+@pytest.mark.parametrize(("refused", "count"), [(frozenset(), 1), (frozenset({"mma"}), 2)])
+def test_flat_tiles_span_the_wide_rows_of_a_small_product(context, refused, count):
+    cases = cases_for(context, H100, refused_atoms=refused)
+    y = cases.op(df.GpuMatMul, cases.info((128, 1536), "float16"), weights(cases, (1536, 384), "float16")[1])
+    assert len(planned(cases, cases.op(df.GpuLayerNorm, y))) == count
+
+
 def test_work_group_tiles_on_request_before_a_reduction_of_wide_rows(cases):
     a, b = cases.random((9, 7)), cases.random((7, 130))
     y = cases.op(df.GpuMatMul, a, b, settings=df.GpuMatMul.Settings(kernel=df.MatMulKernel.WORK_GROUP))
