@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from benchmarks.numpy_ops import NumpyOps
 from benchmarks.ops import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Graph, Ops, Tensor
 from benchmarks.workload import Input, Workload
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # Large inputs repeat a block of random numbers. Its length is prime, so no wrong stride lands on a copy.
 _PERIOD = 1_000_003

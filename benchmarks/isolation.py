@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
-_T = TypeVar("_T")
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -25,7 +24,7 @@ class WorkerError(Exception):
         self.details = details
 
 
-def _guarded(task: Callable[..., _T], *arguments: Any) -> _T:
+def _guarded[T](task: Callable[..., T], *arguments: Any) -> T:
     """Turns errors into text: drivers' and compilers' own may not survive pickling."""
     try:
         return task(*arguments)
@@ -60,7 +59,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self._kill()
 
-    def call(self, task: Callable[..., _T], *arguments: Any) -> _T:
+    def call[T](self, task: Callable[..., T], *arguments: Any) -> T:
         try:
             return self._executor.submit(_guarded, task, *arguments).result(self._limit_seconds)
         except (TimeoutError, BrokenProcessPool) as error:

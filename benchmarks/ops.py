@@ -2,11 +2,11 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 """Whatever stands for a tensor in the contender at hand."""
-Graph: TypeAlias = Callable[..., Any]
+type Graph = Callable[..., Any]
 """`graph(ops, *tensors)` returns a tensor or a tuple of them."""
 
 TO_CHANNELS_FIRST = (0, 3, 1, 2)

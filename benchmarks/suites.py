@@ -153,7 +153,7 @@ def _interfaces(gpu: bool) -> Iterable[Workload]:
             Workload("chain", graphs.chain, [_tensor(rows, width)] * 3),
             _single("softmax", "softmax", _tensor(rows, width)),
         ]
-        for interface in get_args(Interface):
+        for interface in get_args(Interface.__value__):
             group = f"{scale} {interface}"
             # A command takes seconds, whatever it computes.
             for workload in workloads[:1] if interface == "command" else workloads:

@@ -4,9 +4,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
-Batch: TypeAlias = Callable[[int], float]
+type Batch = Callable[[int], float]
 """Makes a number of calls, and returns the seconds that they took."""
 
 _ROUNDS = 5

@@ -1,12 +1,12 @@
 """What a benchmark computes, apart from any data or contender."""
 
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 import attrs
 
 from benchmarks.ops import Graph
 
-Interface: TypeAlias = Literal["bind", "device", "numpy", "session", "command"]
+type Interface = Literal["bind", "device", "numpy", "session", "command"]
 """A bound call; `run` on device arrays or on NumPy's; `InferenceSession.run`; a whole command's process."""
 
 
@@ -77,4 +77,4 @@ class ModelWorkload:
         return f"{self.name} {self.dtype}"
 
 
-AnyWorkload: TypeAlias = Workload | ModelWorkload
+type AnyWorkload = Workload | ModelWorkload

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
 
 import attrs
 
@@ -23,7 +22,7 @@ _TURNED_WIDTH = 8
 _CACHE_LINE_BYTES = 64
 _LONGEST_UNROLLED = 512
 
-EnterPart: TypeAlias = Callable[[Block, Index], Point]
+type EnterPart = Callable[[Block, Index], Point]
 
 
 class Panels:

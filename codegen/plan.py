@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -31,7 +31,7 @@ from dynamic_fusion.fusion.grouping import group_components
 from dynamic_fusion.fusion.lowering import Lowered, lower
 from dynamic_fusion.fusion.rewrites import fold_constants, simplify
 
-Chooser: TypeAlias = Callable[[Body], Schedule | None]
+type Chooser = Callable[[Body], Schedule | None]
 
 _SKELETONS: dict[type, Callable[[SourceWriter, Body, Any], KernelSource]] = {
     schedule.PointwiseSchedule: pointwise.generate,

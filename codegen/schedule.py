@@ -1,6 +1,6 @@
 """Schedules: how a body is laid out over work-items. They are plain data, so they can be tuned and stored."""
 
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import attrs
 
@@ -125,7 +125,7 @@ class RegisterAttentionSchedule:
         return f"attention {self.width * self.strips}x{self.keys} in registers"
 
 
-Schedule: TypeAlias = (
+type Schedule = (
     PointwiseSchedule
     | RowSchedule
     | RegisterTileSchedule

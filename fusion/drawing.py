@@ -7,7 +7,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import attrs
 
@@ -15,7 +14,7 @@ from dynamic_fusion.fusion.components import MemoryType, Origin
 from dynamic_fusion.fusion.errors import FusionError
 from dynamic_fusion.fusion.tensor import TensorInfo
 
-_Operations: TypeAlias = Mapping[Origin, tuple[Sequence[TensorInfo], TensorInfo]]
+type _Operations = Mapping[Origin, tuple[Sequence[TensorInfo], TensorInfo]]
 
 _MAX_NAME_LENGTH = 80
 _graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals.

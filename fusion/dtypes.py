@@ -1,14 +1,14 @@
 """The element types."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dynamic_fusion.fusion.errors import ValidationError
 
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
+type DType = np.dtype[Any]
+type Shape = tuple[int, ...]
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)

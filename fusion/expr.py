@@ -7,7 +7,7 @@ identity, so values are compared with `equal`. A number takes the type of the ex
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +127,7 @@ class Expr(Interned):
         return self ^ constant(~np.zeros((), self.dtype), self.dtype)
 
 
-Value: TypeAlias = Expr | float
+type Value = Expr | float
 
 
 def operation(op: str, dtype: DType, *arguments: Expr, detail: Hashable = None) -> Expr:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
-from typing import TypeAlias
 
 import networkx as nx
 
 from dynamic_fusion.fusion.components import Buffer, Component, Origin, Source
 from dynamic_fusion.fusion.walk import postorder
 
-Results: TypeAlias = dict[Buffer, Component]
+type Results = dict[Buffer, Component]
 """A computation: each buffer to fill, with the component that it receives."""
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from dynamic_fusion.fusion.interning import Interned, remembered
 
@@ -109,9 +109,9 @@ class Index(Interned):
         return _substituted(self, replacements) if any(replacements) else self
 
 
-Bindings: TypeAlias = Mapping[Term, Index]
-Position: TypeAlias = tuple[Index, ...]
-Guard: TypeAlias = tuple[Index, ...]
+type Bindings = Mapping[Term, Index]
+type Position = tuple[Index, ...]
+type Guard = tuple[Index, ...]
 """Holds where every one of its indices is at least 0."""
 
 

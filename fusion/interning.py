@@ -4,9 +4,8 @@ import functools
 import threading
 import weakref
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any
 
-_T = TypeVar("_T")
 _instances: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
@@ -14,10 +13,10 @@ remembered = functools.lru_cache(maxsize=16384)
 """For pure functions of interned objects: the layers of a network ask the same questions again and again."""
 
 
-def intern(cls: type[_T], *arguments: Hashable) -> _T:
+def intern[T](cls: type[T], *arguments: Hashable) -> T:
     """The one instance of `cls` made from these arguments; it lives only while something else holds it."""
     key = (cls, *arguments)
-    instance: _T | None = _instances.get(key)
+    instance: T | None = _instances.get(key)
     if instance is None:
         fresh = type.__call__(cls, *arguments)
         with _lock:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TypeAlias
 
 import attrs
 
@@ -38,8 +37,8 @@ from dynamic_fusion.fusion.index import (
 )
 from dynamic_fusion.fusion.walk import evaluate
 
-_Request: TypeAlias = tuple[Component, Position, Guard]
-_Steps: TypeAlias = Generator[_Request, Expr, Expr]
+type _Request = tuple[Component, Position, Guard]
+type _Steps = Generator[_Request, Expr, Expr]
 
 
 @attrs.frozen

@@ -1,6 +1,6 @@
 """Taking users' arrays as they come: any strides, byte order or exporter."""
 
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dynamic_fusion.fusion.errors import DeviceError, ValidationError, require
 
-AnyArray: TypeAlias = NDArray[Any] | cl_array.Array
+type AnyArray = NDArray[Any] | cl_array.Array
 
 ALIGNMENT = 128
 """Bytes of the widest vector that a kernel may load."""

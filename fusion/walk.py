@@ -1,16 +1,12 @@
 """Walking a DAG of any depth without recursion."""
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
-from typing import TypeVar
-
-_Key = TypeVar("_Key", bound=Hashable)
-_Result = TypeVar("_Result")
 
 
-def postorder(roots: Iterable[_Key], children: Callable[[_Key], Iterable[_Key]]) -> Iterator[_Key]:
+def postorder[Key: Hashable](roots: Iterable[Key], children: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:
     """Everything reachable from `roots`, once, children first."""
-    seen: set[_Key] = set()
-    path: list[_Key] = []
+    seen: set[Key] = set()
+    path: list[Key] = []
     pending = [iter(roots)]
     while pending:
         for item in pending[-1]:
@@ -25,12 +21,12 @@ def postorder(roots: Iterable[_Key], children: Callable[[_Key], Iterable[_Key]])
                 yield path.pop()
 
 
-def evaluate(
-    root: _Key, step: Callable[[_Key], Generator[_Key, _Result, _Result]], known: dict[_Key, _Result]
-) -> _Result:
+def evaluate[Key: Hashable, Result](
+    root: Key, step: Callable[[Key], Generator[Key, Result, Result]], known: dict[Key, Result]
+) -> Result:
     """A memoised recursion: `step` yields each key whose result it needs, and is sent that result."""
     stack = [] if root in known else [(root, step(root))]
-    answer: _Result | None = None
+    answer: Result | None = None
     while stack:
         key, running = stack[-1]
         try:

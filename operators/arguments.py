@@ -29,6 +29,15 @@ def checked_arguments(
     return {name: _checked(name, value, _annotations(define)[name]) for name, value in given.items()}
 
 
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or the one type, with the names of `type` statements looked through."""
+    if isinstance(annotation, typing.TypeAliasType):
+        return alternatives(annotation.__value__)
+    if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+        return tuple(part for member in typing.get_args(annotation) for part in alternatives(member))
+    return (annotation,)
+
+
 def map_tensors(value: Any, change: Callable[[TensorInfo], TensorInfo]) -> Any:
     """`value` with `change` applied to each tensor in it, be it in a sequence or in attributes."""
     if isinstance(value, TensorInfo):
@@ -47,11 +56,10 @@ def _map_fields(value: Any, change: Callable[[str, Any], Any]) -> Any:
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:
-    if annotation is Any:
+    choices = alternatives(annotation)
+    if Any in choices:
         return value
     value = value.item() if isinstance(value, np.generic) else value
-    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
-    choices = typing.get_args(annotation) if is_union else (annotation,)
     for choice in choices:
         if typing.get_origin(choice) in (Sequence, tuple):
             if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):

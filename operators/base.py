@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Protocol, Self
 
 import attrs
 
@@ -16,10 +16,6 @@ from dynamic_fusion.fusion.packing import ReshapedRhs
 from dynamic_fusion.fusion.sketch import GpuWorkloadSketch
 from dynamic_fusion.fusion.tensor import Quantization, TensorInfo, checked_shape
 from dynamic_fusion.operators.arguments import checked_arguments, map_tensors
-
-_P = ParamSpec("_P")
-_Scope = TypeVar("_Scope")
-_Answer = TypeVar("_Answer")
 
 
 class Options:
@@ -48,21 +44,21 @@ class _Operation:
     stored: Component | None
 
 
-class _Defines(Protocol[_P]):
-    def define(self, *args: _P.args, **kwargs: _P.kwargs) -> Component | Result: ...
+class _Defines[**P](Protocol):
+    def define(self, *args: P.args, **kwargs: P.kwargs) -> Component | Result: ...
 
 
-class _EntryPoint(Generic[_Scope, _Answer]):
+class _EntryPoint[Scope, Answer]:
     """Gives `method` the signature of each operator's `define`, for type checkers and for `help`."""
 
-    def __init__(self, method: Callable[Concatenate[Any, _Scope, ...], _Answer]) -> None:
+    def __init__(self, method: Callable[Concatenate[Any, Scope, ...], Answer]) -> None:
         self._method = method
-        self._bound: Callable[[Any], Callable[..., _Answer]] = functools.cache(self._bind)
+        self._bound: Callable[[Any], Callable[..., Answer]] = functools.cache(self._bind)
 
-    def __get__(self, instance: None, owner: _Defines[_P]) -> Callable[Concatenate[_Scope, _P], _Answer]:
+    def __get__[**P](self, instance: None, owner: _Defines[P]) -> Callable[Concatenate[Scope, P], Answer]:
         return self._bound(owner)
 
-    def _bind(self, owner: Any) -> Callable[..., _Answer]:
+    def _bind(self, owner: Any) -> Callable[..., Answer]:
         bound: Any = functools.update_wrapper(functools.partial(self._method, owner), self._method)
         outer = inspect.signature(self._method)
         parameters = [

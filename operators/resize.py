@@ -6,7 +6,7 @@ tables, so that ties round the same way on every device.
 
 import enum
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
@@ -26,7 +26,7 @@ from dynamic_fusion.operators.layout import movable
 from dynamic_fusion.operators.operands import require_type
 from dynamic_fusion.operators.windows import as_batch, as_images
 
-_Array: TypeAlias = NDArray[Any]
+type _Array = NDArray[Any]
 
 
 class InterpolationPolicy(enum.Enum):

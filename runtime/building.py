@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import attrs
 
@@ -18,7 +17,7 @@ from dynamic_fusion.runtime.records import Records, default_path
 from dynamic_fusion.runtime.scratch import Slots
 from dynamic_fusion.runtime.trials import failing_atoms
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 """Is told the stage, "tuning" or "building", and how many of how many kernels are through it."""
 
 

@@ -12,7 +12,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from dynamic_fusion.fusion import transfers
 from dynamic_fusion.fusion.dtypes import UINT8, DType, Shape
 
-Collect: TypeAlias = Callable[[], NDArray[Any]]
+type Collect = Callable[[], NDArray[Any]]
 
 _LEAST_PINNED_BYTES = 2**18
 _CHUNK_BYTES = 2**22

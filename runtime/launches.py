@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import pyopencl as cl
@@ -17,7 +17,7 @@ from dynamic_fusion.runtime.programs import Executable
 from dynamic_fusion.runtime.scratch import Allocation, Slots
 from dynamic_fusion.runtime.steps import Launch, Step, in_order
 
-Memory: TypeAlias = Mapping[Buffer, Any]
+type Memory = Mapping[Buffer, Any]
 
 
 class Workload:

@@ -73,4 +73,4 @@ def _share(first: AnyArray, second: AnyArray, distance: int) -> bool:
         as_strided(anchor.view(array.dtype), (2, *array.shape), (offset, *array.strides))[1:]
         for array, offset in ((first, 0), (second, distance))
     )
-    return np.may_share_memory(next(layouts), next(layouts), max_work=_MAX_WORK)  # type: ignore[arg-type]
+    return np.may_share_memory(next(layouts), next(layouts), max_work=_MAX_WORK)

@@ -6,13 +6,12 @@ An event costs NVIDIA's driver 2 µs on the host and 2 µs on the device, and py
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import pyopencl as cl
 
 from dynamic_fusion.fusion.loader import opencl_loader
 
-Step: TypeAlias = Callable[[cl.CommandQueue], cl.Event]
+type Step = Callable[[cl.CommandQueue], cl.Event]
 
 
 class Launch:

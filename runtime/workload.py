@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, cast, overload
+from typing import Any, Literal, Protocol, cast, overload
 
 import numpy as np
 import pyopencl as cl
@@ -24,7 +24,7 @@ from dynamic_fusion.runtime.reports import Explanation, KernelTime, Profile
 from dynamic_fusion.runtime.steps import in_order, without_events
 from dynamic_fusion.runtime.timing import kernel_seconds
 
-_Events: TypeAlias = Sequence[cl.Event] | None
+type _Events = Sequence[cl.Event] | None
 
 
 class BoundCall(Protocol):
@@ -56,7 +56,7 @@ class Outputs(dict[Any, Any]):
         return super().__contains__(key) or any(key is not None and tensor.name == key for tensor in self)
 
     def get(self, key: object, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
 
 class ClWorkloadRuntime:

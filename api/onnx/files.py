@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -10,7 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from dynamic_fusion.onnx.errors import ModelError
 from dynamic_fusion.onnx.values import Array
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+type ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 
 class ModelFile:

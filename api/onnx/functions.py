@@ -1,7 +1,6 @@
 """Expanding the functions that a model defines for itself."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
 
 import networkx as nx
 import onnx
@@ -11,7 +10,7 @@ from dynamic_fusion.fusion.sketch import MAX_OPERATORS
 from dynamic_fusion.onnx.errors import ModelError, UnsupportedModelError
 
 _MAX_NESTING = 100
-_Key: TypeAlias = tuple[str, str, str]
+type _Key = tuple[str, str, str]
 
 
 def inline(model: onnx.ModelProto, functions: Iterable[onnx.FunctionProto]) -> onnx.ModelProto:

@@ -8,7 +8,7 @@ supported values. A parameter called `outputs` is told how many the node has.
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import attrs
 
@@ -16,11 +16,11 @@ from dynamic_fusion.fusion.errors import ValidationError
 from dynamic_fusion.onnx.builder import Builder
 from dynamic_fusion.onnx.folding import MAX_FOLDED_ELEMENTS
 from dynamic_fusion.onnx.values import Array, Constant, Ints, Value
+from dynamic_fusion.operators.arguments import alternatives
 
 FIRST_OPSET = 9
 
-_Convert: TypeAlias = Callable[..., Value | Sequence[Value]]
-_F = TypeVar("_F", bound=_Convert)
+type _Convert = Callable[..., Value | Sequence[Value]]
 _KNOWN_FORMS: dict[object, Callable[[Array], object]] = {
     annotation: form
     for kind, form in ((Ints, lambda array: tuple(array.ravel().tolist())), (Array, lambda array: array))
@@ -42,9 +42,11 @@ class Converter:
 
     @property
     def choices(self) -> dict[str, tuple[object, ...]]:
-        annotations = {name: parameter.annotation for name, parameter in self.parameters.items()}
         return {
-            name: typing.get_args(a) for name, a in annotations.items() if typing.get_origin(a) is Literal
+            name: typing.get_args(kind)
+            for name, parameter in self.parameters.items()
+            for kind in alternatives(parameter.annotation)
+            if typing.get_origin(kind) is Literal
         }
 
     def objections(self, attributes: Mapping[str, Any], outputs: Sequence[str]) -> list[str]:
@@ -82,12 +84,12 @@ CONVERTERS: dict[str, list[Converter]] = {}
 """By operator, the oldest form first."""
 
 
-def converts(
+def converts[F: _Convert](
     op_type: str, *, since: int = 1, max_outputs: int | None = 1, note: str = ""
-) -> Callable[[_F], _F]:
+) -> Callable[[F], F]:
     """Register the decorated function."""
 
-    def register(function: _F) -> _F:
+    def register(function: F) -> F:
         _, *parameters = inspect.signature(function).parameters.values()
         known = {
             place: parameter

@@ -6,7 +6,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
@@ -16,15 +16,15 @@ from dynamic_fusion.fusion.context import GpuWorkloadContext
 from dynamic_fusion.fusion.dtypes import DType, Shape
 from dynamic_fusion.fusion.tensor import TensorInfo
 
-Array: TypeAlias = NDArray[Any]
-Ints: TypeAlias = tuple[int, ...]
+type Array = NDArray[Any]
+type Ints = tuple[int, ...]
 
 _HALF = np.finfo(np.float16)
 
 
 def fits_float16(values: ArrayLike) -> bool:
     """Whether the largest finite magnitude neither overflows in float16 nor drowns in its subnormals."""
-    magnitudes = np.abs(values)
+    magnitudes = np.abs(np.asarray(values))
     peak = float(np.max(magnitudes, initial=0, where=np.isfinite(magnitudes)))
     return peak == 0 or float(_HALF.smallest_normal) <= peak <= float(_HALF.max)
 
@@ -74,7 +74,7 @@ class Tensor:
         return tuple(extent for _, extent in sorted(zip(self.order, self.info.shape, strict=True)))
 
 
-Value: TypeAlias = Constant | Tensor
+type Value = Constant | Tensor
 
 
 class ConstantPool:

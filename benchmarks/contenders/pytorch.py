@@ -5,7 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -30,7 +30,7 @@ torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.benchmark = True
 
-_Function: TypeAlias = Callable[..., list[Tensor]]
+type _Function = Callable[..., list[Tensor]]
 
 
 def _first(x: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import attrs
 
@@ -17,7 +16,7 @@ from dynamic_fusion.fusion.body import Body
 from dynamic_fusion.fusion.description import DeviceDescription
 from dynamic_fusion.fusion.index import ceil_div, round_up
 
-_Tile: TypeAlias = tuple[int, int, int, int]
+type _Tile = tuple[int, int, int, int]
 """Rows, columns, work-items, and units side by side."""
 _WIDEST_TILE = 256
 _WARP_GROUP_TILES = [(m, n, 2 * m, 1) for m in (64, 128) for n in (32, 64, 96, 128, 192, 256)]

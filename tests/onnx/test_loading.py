@@ -105,7 +105,7 @@ def test_faults_are_named(context, source, message):
 
 def test_one_error_lists_every_unsupported_node(context):
     model = model_of(
-        """(float[1, 1, 4, 4] x) => (a, b, c, d, e, f) {
+        """(float[1, 1, 4, 4] x) => (a, b, c, d, e, f, g) {
             a = Det(x)
             fine = Relu(x)
             b = Resize<mode="cubic">(fine, "", scales)
@@ -113,6 +113,7 @@ def test_one_error_lists_every_unsupported_node(context):
             d = local.Mystery(x)
             pooled, e = MaxPool<kernel_shape=[2, 2]>(x)
             f = Relu<leak=1>(x)
+            g = MaxPool<kernel_shape=[2, 2], auto_pad="SAME">(x)
             unused = Det(x)
         }""",
         scales=[1.0, 1, 2, 2],
@@ -120,6 +121,7 @@ def test_one_error_lists_every_unsupported_node(context):
     with pytest.raises(UnsupportedModelError) as caught:
         InferenceSession(model, context=context)
     expected = ["Det 'a'", "mode='cubic'", "tensor(double)", "local.Mystery 'd'", "output 'e'", "leak"]
+    expected.append("auto_pad='SAME'")
     for part, refusal in zip(expected, caught.value.refusals, strict=True):
         assert part in refusal
         assert refusal in str(caught.value)

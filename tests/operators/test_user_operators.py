@@ -58,6 +58,22 @@ def test_they_are_checked_like_the_librarys(cases):
     assert "weight is 'half'; it must be float" in cases.refusal(GpuLerp, x, x, weight="half")
 
 
+type Factor = df.TensorInfo | float
+
+
+class GpuScale(df.Operator):
+    @staticmethod
+    def define(src: df.TensorInfo, factor: Factor | None = None):
+        return df.map_operands(lambda x, by: x * by, src=src, factor=2 if factor is None else factor)
+
+
+def test_annotations_may_use_type_statements(cases):
+    x = cases.random(5)
+    cases.expect(cases.op(GpuScale, x, 3.0), 3 * wide(x))
+    assert "it must be TensorInfo or float or None" in cases.refusal(GpuScale, cases.info(5), "twice")
+    cases.check()
+
+
 @pytest.mark.parametrize(
     ("formula", "dtype", "complaint"),
     [

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -20,10 +20,8 @@ from dynamic_fusion.onnx.sketcher import order_of
 from dynamic_fusion.onnx.values import Constant, Tensor, Value
 from dynamic_fusion.operators.operands import checked_axis
 
-_F = TypeVar("_F", bound=Callable[..., Value])
 
-
-def _with_conv_attributes(function: _F) -> _F:
+def _with_conv_attributes[F: Callable[..., Value]](function: F) -> F:
     """Declares that the function's `**attributes` are those of Conv."""
     *inputs, _ = inspect.signature(function).parameters.values()
     attributes = [p for p in inspect.signature(conv).parameters.values() if p.kind is p.KEYWORD_ONLY]

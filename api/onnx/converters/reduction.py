@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from dynamic_fusion.onnx.values import Array, Ints, Tensor, Value
 from dynamic_fusion.operators.layout import checked_axes
 from dynamic_fusion.operators.operands import checked_axis
 
-_Fold: TypeAlias = Callable[[Builder, Value, Ints], Value]
+type _Fold = Callable[[Builder, Value, Ints], Value]
 
 
 def _chosen_axes(data: Value, axes: Ints | None, noop_with_empty_axes: int) -> Ints:
@@ -115,7 +114,8 @@ def reduce_prod(
     b: Builder, data: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
     chosen = _chosen_axes(b.literal(data), axes, noop_with_empty_axes)
-    return b.literal(np.prod(data, chosen, data.dtype, keepdims=bool(keepdims)), from_shapes=True)
+    product = np.prod(data, chosen, data.dtype, keepdims=True)
+    return b.literal(product if keepdims else product.squeeze(chosen), from_shapes=True)
 
 
 @converts("CumSum", note="on the device, the work grows with the square of the axis")

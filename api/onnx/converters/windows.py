@@ -1,7 +1,7 @@
 """ONNX's NCHW images and window attributes, as the operators take them."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import attrs
 
@@ -11,7 +11,7 @@ from dynamic_fusion.fusion.index import ceil_div
 from dynamic_fusion.onnx.builder import Builder
 from dynamic_fusion.onnx.values import Ints, Tensor, Value
 
-AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
+type AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
