@@ -1,6 +1,7 @@
 """Fixtures for every test. `PYOPENCL_CTX` chooses the device."""
 
 import itertools
+import os
 from collections import defaultdict
 
 import pytest
@@ -28,6 +29,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sampled: builds many kernels, so half of its cases need --exhaustive")
+    # httpcore2 2.19 overflows on a timeout of years, which is how a mirror's users ask for none.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.getenv("HF_HUB_ETAG_TIMEOUT", "10")), 86_400))
 
 
 def pytest_collection_modifyitems(config, items):

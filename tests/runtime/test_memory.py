@@ -23,7 +23,7 @@ def blocks_gained(work, times):
         for _ in range(turns):
             work()
         gc.collect()
-        sys._clear_type_cache()  # it holds on to some thousands of attribute names
+        sys._clear_internal_caches()  # the type cache holds on to some thousands of attribute names
         counts.append(sys.getallocatedblocks())
     return counts[1] - counts[0]
 
