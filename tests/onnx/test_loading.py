@@ -135,6 +135,21 @@ def test_one_error_lists_every_node_that_the_shapes_do_not_fit(context):
         InferenceSession(model, context=context).run(None, {"x": normal(3)})
 
 
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_product_of_sizes_may_decide_a_shape(context, keepdims):
+    model = model_of(
+        f"""(float[N, 4] x) => (y, count) {{
+            sizes = Shape(x)
+            count = ReduceProd<keepdims={keepdims}>(sizes)
+            flat = Reshape(count, one)
+            y = Reshape(x, flat)
+        }}""",
+        one=[1],
+    )
+    y, count = InferenceSession(model, context=context).run(None, {"x": normal(3, 4)})
+    assert (y.shape, count.tolist()) == ((12,), [12] if keepdims else 12)
+
+
 def test_shapes_are_not_computed_from_large_tensors_on_the_host(context):
     model = model_of("(int64[1000] x) => (y) { top = ReduceMax(x) y = ConstantOfShape(top) }")
     with pytest.raises(UnsupportedModelError, match="shape is computed by kernels"):

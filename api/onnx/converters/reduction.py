@@ -114,8 +114,8 @@ def reduce_prod(
     b: Builder, data: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
     chosen = _chosen_axes(b.literal(data), axes, noop_with_empty_axes)
-    product = np.prod(data, chosen, data.dtype, keepdims=True)
-    return b.literal(product if keepdims else product.squeeze(chosen), from_shapes=True)
+    product = b.literal(np.prod(data, chosen, data.dtype, keepdims=True), from_shapes=True)
+    return _finished(b, product, chosen, keepdims)
 
 
 @converts("CumSum", note="on the device, the work grows with the square of the axis")
